@@ -1,0 +1,37 @@
+PYTHON ?= python3
+TEST_WORKERS ?= 3
+BIN := .venv/bin
+INSTALLED := .venv/installed.stamp
+
+.PHONY: setup lock lint test demo bench
+
+setup: $(INSTALLED)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv
+
+$(INSTALLED): pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements requirements.lock --group dev --editable .
+	touch $@
+
+# Keeps the versions that are already locked; `make lock ARGS=--upgrade` moves them.
+lock: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
+		--custom-compile-command "make lock" --output-file requirements.lock $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The workers share one Kafka and one PostgreSQL; see tests/conftest.py.
+test: lint
+	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
+
+demo: setup
+	$(BIN)/onceward demo $(ARGS)
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
