@@ -10,6 +10,7 @@ from tests.servers.postgres import LocalPostgres
 from tests.servers.process import ServerUnavailable, free_port
 from tests.servers.proxy import Proxy
 from tests.servers.resolve import kafka_server, postgres_server
+from tests.servers.scratch import scratch_database
 
 __all__ = [
     "LocalKafka",
@@ -20,4 +21,5 @@ __all__ = [
     "free_port",
     "kafka_server",
     "postgres_server",
+    "scratch_database",
 ]
