@@ -40,9 +40,7 @@ def apply_and_answer(message: KafkaMessage) -> None:
     producer.flush()
 
 
-@DBOS.kafka_consumer(
-    {"bootstrap.servers": job.BOOTSTRAP, "group.id": job.GROUP}, [job.COMMANDS], ordering="partition"
-)
+@DBOS.kafka_consumer({"bootstrap.servers": job.BOOTSTRAP, "group.id": job.GROUP}, [job.COMMANDS], ordering="partition")
 @DBOS.workflow()
 def handle(message: KafkaMessage) -> None:
     apply_and_answer(message)

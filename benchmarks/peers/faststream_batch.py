@@ -24,9 +24,7 @@ async def main() -> None:
         sent = []
         for partition, pairs in job.kafka_batches(message.raw_message, answers):
             batch = [KafkaPublishMessage(orjson.dumps(answer), key=record.key) for record, answer in pairs]
-            sent.append(
-                await broker.publish_batch(*batch, topic=job.ANSWERS, partition=partition, no_confirm=True)
-            )
+            sent.append(await broker.publish_batch(*batch, topic=job.ANSWERS, partition=partition, no_confirm=True))
         await asyncio.gather(*sent)
 
     await FastStream(broker).run()

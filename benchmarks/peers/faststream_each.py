@@ -38,9 +38,7 @@ async def main() -> None:
         answer = orjson.dumps(job.answer(*identity, *await pool.fetchrow(inbox_sql.APPLY_ONE, *identity)))
         sent = unconfirmed[message.consumer]
         sent.append(
-            await broker.publish(
-                answer, job.ANSWERS, key=record.key, partition=record.partition, no_confirm=True
-            )
+            await broker.publish(answer, job.ANSWERS, key=record.key, partition=record.partition, no_confirm=True)
         )
         # The inbox answers whatever is redelivered, so offsets need not be committed for each message.
         if len(sent) == ACK_EVERY:

@@ -21,9 +21,7 @@ class KafkaSecurity:
     def __init__(self, folder: Path) -> None:
         self.certificates = issue_certificates(folder)
         self._keystore = folder / "keystore.pem"
-        self._keystore.write_text(
-            self.certificates.server_key.read_text() + self.certificates.server_cert.read_text()
-        )
+        self._keystore.write_text(self.certificates.server_key.read_text() + self.certificates.server_cert.read_text())
 
     def token(self, lifetime_seconds: int = 3600) -> str:
         """An unsigned JWT, which the broker's built-in OAUTHBEARER validator accepts."""

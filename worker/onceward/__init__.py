@@ -1,0 +1,67 @@
+"""A Kafka worker that applies each command at most once, and says what became of it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onceward_contracts.invocation import Applied, Failure, FailureKind, NoOp, NotApplied, Refuse, Retry
+    from onceward_contracts.members import GateResponse, Principal
+    from onceward_contracts.problem import OncewardError
+    from onceward_contracts.wire import Answer, Event
+
+    from .app import App
+    from .client import Client
+    from .context import Context
+    from .errors import (
+        CallError,
+        NotAppliedError,
+        OutcomeUnknownError,
+        RefusedError,
+        RejectedError,
+        StillPendingError,
+    )
+    from .settings import Settings
+
+__all__ = [
+    "Answer",
+    "App",
+    "Applied",
+    "CallError",
+    "Client",
+    "Context",
+    "Event",
+    "Failure",
+    "FailureKind",
+    "GateResponse",
+    "NoOp",
+    "NotApplied",
+    "NotAppliedError",
+    "OncewardError",
+    "OutcomeUnknownError",
+    "Principal",
+    "Refuse",
+    "RefusedError",
+    "RejectedError",
+    "Retry",
+    "Settings",
+    "StillPendingError",
+]
+
+# Lightest first. A name loads only the modules up to its own, so `onceward --help` needs no Kafka library.
+_MODULES = (
+    "onceward_contracts.invocation",
+    "onceward_contracts.wire",
+    "onceward.errors",
+    "onceward.context",
+    "onceward.settings",
+    "onceward.app",
+    "onceward.client",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'onceward' has no attribute {name!r}")
+        found = next(module for module in map(import_module, _MODULES) if hasattr(module, name))
+        return globals().setdefault(name, getattr(found, name))

@@ -21,9 +21,7 @@ class FieldSet:
 
     def field(self, key: str) -> Field:
         if key not in self.declared:
-            raise UnknownMetadataError(
-                clip(key), self.owner, sorted(self.declared), suggest(key, self.declared)
-            )
+            raise UnknownMetadataError(clip(key), self.owner, sorted(self.declared), suggest(key, self.declared))
         return self.declared[key]
 
     def read(self, key: str, given: object) -> Value:
@@ -73,11 +71,7 @@ class Fields:
     def json_schema(self) -> JsonSchema:
         declared = self._fields.declared
         return object_schema(
-            {
-                key: field_schema(field, text_only=True)
-                for key, field in declared.items()
-                if not field.read_only
-            }
+            {key: field_schema(field, text_only=True) for key, field in declared.items() if not field.read_only}
         )
 
 

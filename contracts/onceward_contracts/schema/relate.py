@@ -19,9 +19,7 @@ from .text import ENTITY_ID, RELATIONSHIP_NAME, RELATIONSHIP_NAME_RULE
 class Relate:
     """Checks `{relationship, source: {type, id}, target: {type, id}}`."""
 
-    def __init__(
-        self, catalog: Catalog, declared: Mapping[str, Relationship], mode: RelationshipMode
-    ) -> None:
+    def __init__(self, catalog: Catalog, declared: Mapping[str, Relationship], mode: RelationshipMode) -> None:
         self._catalog = catalog
         self._declared = dict(sorted(declared.items()))
         self._open = mode == "open"

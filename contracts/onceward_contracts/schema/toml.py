@@ -41,10 +41,7 @@ def _arguments(path: str, table: object, allowed: list[str]) -> dict[str, Any]:
 
 def _parts(path: str, table: object, sort: type) -> dict[str, Any]:
     allowed = sorted(attribute.name for attribute in dataclasses.fields(sort))
-    return {
-        name: sort(**_arguments(f"{path}.{name}", entry, allowed))
-        for name, entry in _table(path, table).items()
-    }
+    return {name: sort(**_arguments(f"{path}.{name}", entry, allowed)) for name, entry in _table(path, table).items()}
 
 
 def _table(path: str, value: object) -> dict[str, Any]:

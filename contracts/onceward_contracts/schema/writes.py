@@ -84,13 +84,9 @@ class Update:
             if not field.read_only
         }
         sections = {
-            key: _body_schema(rules, key)
-            for key, section in rules.sections.declared.items()
-            if section.updatable
+            key: _body_schema(rules, key) for key, section in rules.sections.declared.items() if section.updatable
         }
-        return _payload_schema(
-            rules, object_schema(metadata), object_schema(sections), required=("type", "id")
-        )
+        return _payload_schema(rules, object_schema(metadata), object_schema(sections), required=("type", "id"))
 
 
 def _absorbed_warning(rules: TypeRules, key: str) -> WireError:

@@ -81,6 +81,4 @@ def test_the_manuals_toml_declares_the_same_schema_as_its_python(tmp_path):
     file.write_text(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[0], encoding="utf-8")
     from_toml = names["Schema"].from_toml(file)
     for operation in ("create", "update", "relate"):
-        assert (
-            getattr(from_toml, operation).json_schema() == getattr(names["notebook"], operation).json_schema()
-        )
+        assert getattr(from_toml, operation).json_schema() == getattr(names["notebook"], operation).json_schema()

@@ -1,0 +1,161 @@
+"""What the journal stores.
+
+Bodies are MessagePack arrays in field order. That order is the journal's format: a new field goes
+last and has a default.
+"""
+
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from .problem import WireError
+from .wire import DispositionName, Headers, Outcome, Source
+
+Effects = Literal["at_most_once", "idempotent", "transaction", "state"]
+Topic = Literal["commands", "settlements", "events", "dead_letters", "leases"]
+
+# The kinds of debt that the core keeps. Extensions bring their own.
+ATTEMPT = "attempt"  # a prefix whose handler is running; a session has one at most, keyed ""
+RETRY = "retry"  # an attempt that has ended or was cut short, and may run again
+DOUBT = "doubt"  # an attempt whose outcome nobody knows
+HOLD = "hold"  # a settled command whose change to the session is missing
+PARKED = "parked"  # a delivery that waits for one of the above; the only kind not loaded with its session
+BACKLOG = "backlog"  # says that the session has parked deliveries
+TIMER = "timer"  # a follow-up command that is not yet due
+MEMORY = "memory"  # an extension's own state: never due, and erased with the session's
+
+
+class Envelope(Struct, array_like=True, gc=False):
+    """A delivery's own bytes, with where it came from. A direct call has no source."""
+
+    raw: bytes | None
+    key: bytes | None = None
+    source: Source | None = None
+    trace: Headers = ()
+
+
+class Message(Struct, array_like=True, gc=False):
+    """A record to publish. With no partition, its key decides."""
+
+    topic: Topic
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+    partition: int | None = None
+
+
+class Step(Struct, array_like=True, gc=False):
+    """An earlier attempt at a command, and the code of what ended it."""
+
+    attempt_id: str | None
+    epoch: int
+    started_ms: int
+    ended_by: str
+
+
+class Attempt(Struct, array_like=True, gc=False):
+    """A command's prefix, with its latest attempt."""
+
+    envelope: Envelope
+    command_id: str
+    key: str
+    runtime_id: str
+    kind: str
+    effects: Effects | None
+    attempt_id: str | None
+    epoch: int
+    prefix_sequence: int | None
+    started_ms: int
+    has_hook: bool = False
+    pinned: bool = False
+    number: int = 1
+    failures: int = 0
+    # Whether an attempt that has ended may have done outside work.
+    tainted: bool = False
+    cut_short: bool = False
+    alone: bool = False
+    deaths: int = 0
+    deaths_alone: int = 0
+    reconciles: int = 0
+    doubt_announced: bool = False
+    error: WireError | None = None
+    earlier: tuple[Step, ...] = ()
+
+
+class Basis(Struct, array_like=True, gc=False):
+    """What a verdict rests on, when it is not the handler's own."""
+
+    word_of: Literal["journal", "reconcile", "operator"]
+    who: str | None = None
+    why: str | None = None
+
+
+class Record(Struct, array_like=True, gc=False):
+    """A finished command. It is written once, and has no disposition only if it had no attempt id."""
+
+    session_id: str
+    command_id: str
+    runtime_id: str
+    kind: str
+    effects: Effects | None
+    attempt_id: str | None
+    attempt_epoch: int
+    lease_epoch: int
+    prefix_sequence: int | None
+    sequence: int
+    disposition: DispositionName | None
+    outcome: Outcome
+    result: bytes | None
+    error: WireError | None
+    basis: Basis | None
+    started_ms: int
+    settled_ms: int
+    earlier: tuple[Step, ...]
+    trace: Headers
+    raw: bytes | None
+
+
+class Hold(Struct, array_like=True, gc=False):
+    attempt: Attempt
+    record: Record
+    error: WireError
+    tries: int = 1
+
+
+class Debt(Struct, gc=False):
+    """Work that a session is owed.
+
+    `due_ms` is 0 for work that any holder takes up at once, and `None` for work that no clock starts.
+    While a debt `holds`, the session's new commands are parked.
+    """
+
+    kind: str
+    key: str
+    body: bytes = b""
+    due_ms: int | None = 0
+    holds: bool = False
+    since_ms: int = 0
+
+
+class Request(Struct, array_like=True, gc=False):
+    """An operator's decision, which the lease holder carries out."""
+
+    action: Literal["applied", "not_applied", "release"]
+    session_id: str
+    command_id: str
+    result: bytes | None = None
+    who: str | None = None
+    why: str | None = None
+
+
+Stored = TypeVar("Stored")
+pack = msgspec.msgpack.Encoder().encode
+UnreadableError = msgspec.DecodeError
+_decoders: dict[Any, msgspec.msgpack.Decoder[Any]] = {}
+
+
+def unpack(body: bytes, shape: type[Stored]) -> Stored:
+    decoder = _decoders.get(shape) or _decoders.setdefault(shape, msgspec.msgpack.Decoder(shape))
+    stored: Stored = decoder.decode(body)
+    return stored

@@ -1,0 +1,106 @@
+"""What is published about a delivery."""
+
+from typing import Any
+
+import orjson
+
+from .. import wire
+from ..limits import ERROR_BYTES_MAX
+from ..problem import WireError
+from ..records import Attempt, Envelope, Message, Record
+from ..session import Session
+from ..wire import Outcome, Source
+
+_dumps = orjson.dumps
+
+
+def settled(record: Record, source: Source | None, duplicate: bool) -> bytes:
+    result = record.result
+    return _dumps(
+        {
+            "type": "settled",
+            "session_id": record.session_id,
+            "command_id": record.command_id,
+            "runtime_command_id": record.runtime_id,
+            "command_kind": record.kind,
+            "lease_epoch": record.lease_epoch,
+            "attempt_id": record.attempt_id,
+            "attempt_journal_epoch": record.attempt_epoch,
+            "disposition_kind": record.disposition,
+            "outcome": record.outcome,
+            "duplicate": duplicate,
+            "prefix_sequence": record.prefix_sequence,
+            "result": result and orjson.Fragment(result),
+            "error": record.error,
+            "source": source,
+        }
+    )
+
+
+def in_doubt(session: Session, attempt: Attempt, envelope: Envelope, duplicate: bool) -> Message:
+    answer = {
+        "type": "in_doubt",
+        "session_id": session.id,
+        "command_id": attempt.command_id,
+        "runtime_command_id": attempt.runtime_id,
+        "command_kind": attempt.kind,
+        "attempt_id": attempt.attempt_id,
+        "attempt_journal_epoch": attempt.epoch,
+        "duplicate": duplicate,
+        "prefix_sequence": attempt.prefix_sequence,
+        "error": attempt.error,
+        "source": envelope.source,
+    }
+    return Message("settlements", session.key, _dumps(answer), envelope.trace)
+
+
+def rejected(envelope: Envelope, error: WireError) -> list[Message]:
+    """The answer and the dead letter for a delivery that was not dispatched."""
+    session_id, command_id = wire.legible_ids(envelope.raw)
+    error = bounded(error)
+    answer = {
+        "type": "rejected",
+        "session_id": session_id,
+        "command_id": command_id,
+        "error": error,
+        "source": envelope.source,
+    }
+    key = session_id.encode() if session_id else (envelope.key or b"")[:256] or None
+    return [Message("settlements", key, _dumps(answer), envelope.trace), dead_letter(envelope, error)]
+
+
+def dead_letter(envelope: Envelope, error: WireError, outcome: Outcome | None = None) -> Message:
+    """The original bytes, with their origin and cause. Only a refused command has an outcome."""
+    headers = (
+        (wire.TYPE_HEADER, b"rejected" if outcome is None else b"refused"),
+        (wire.CODE_HEADER, error["code"].encode()),
+        (wire.ERROR_HEADER, _dumps(error)),
+        (wire.SOURCE_HEADER, _dumps(envelope.source)),
+        *([(wire.OUTCOME_HEADER, outcome.encode())] if outcome else []),
+        *envelope.trace,
+    )
+    return Message("dead_letters", envelope.key, envelope.raw, headers)
+
+
+def forward(session_key: bytes, envelope: Envelope, home: int | None) -> Message:
+    """The same command, on its way to where it is applied. Its answer names the first delivery."""
+    headers = ((wire.SOURCE_HEADER, _dumps(envelope.source)), *envelope.trace)
+    return Message("commands", session_key, envelope.raw, headers, home)
+
+
+def event(session: Session, name: str, data: bytes, cause: str) -> bytes:
+    record: dict[str, Any] = {
+        "session_id": session.id,
+        "sequence": session.sequence,
+        "name": name,
+        "data": orjson.Fragment(data),
+        "runtime_command_id": cause,
+    }
+    return _dumps(record)
+
+
+def bounded(error: WireError) -> WireError:
+    """An error that is sure to fit a record. The broker would refuse a larger one for ever."""
+    if len(_dumps(error)) <= ERROR_BYTES_MAX:
+        return error
+    return {"code": error["code"][:256], "message": error["message"][: ERROR_BYTES_MAX // 8], "details": {}}

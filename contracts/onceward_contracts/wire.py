@@ -1,0 +1,199 @@
+"""The records on the topics: commands in; answers, events and announcements out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from datetime import datetime
+from hashlib import blake2s
+from typing import Any, Literal, NotRequired, Self, TypedDict
+
+from msgspec import Struct
+
+from . import jsontext, members
+from .errors import MalformedRecordError, ValidationError
+from .limits import RECORD_BYTES_MAX
+from .members import BUILT_IN_KINDS, GateResponse, Principal, identity
+from .problem import WireError
+
+COMMAND_MEMBERS = (
+    "session_id",
+    "command_id",
+    "runtime_command_id",
+    "command_kind",
+    "lease_epoch",
+    "attempt_id",
+    "blocks",
+    "gate_response",
+    "principal",
+    "metadata",
+    "payload",
+    "start_by",
+)
+_PLAIN_MEMBERS = frozenset({"session_id", "command_id", "command_kind", "payload"})
+
+Headers = tuple[tuple[str, bytes], ...]
+TRACE_HEADERS = ("traceparent", "tracestate")
+SOURCE_HEADER = "onceward-source"
+ERROR_HEADER = "onceward-error"
+CODE_HEADER = "onceward-code"
+TYPE_HEADER = "onceward-type"
+OUTCOME_HEADER = "onceward-outcome"
+OMITTED_HEADER = "onceward-omitted-bytes"
+
+DispositionName = Literal["applied", "no_op", "refused", "not_applied"]
+Outcome = Literal["succeeded", "failed", "unknown", "not_executed"]
+
+
+class Source(TypedDict):
+    """Where a delivery stood. `topic` is given for a topic other than the app's commands."""
+
+    partition: int
+    offset: int
+    topic: NotRequired[str]
+
+
+class Command(Struct, gc=False):
+    """A valid command as it arrived: whatever the producer left out is still unbound."""
+
+    session_id: str
+    command_id: str
+    kind: str
+    payload: Any = None
+    runtime_id: str | None = None
+    lease_epoch: int | None = None
+    attempt_id: str | None = None
+    blocks: list[dict[str, Any]] | None = None
+    gate_response: GateResponse | None = None
+    principal: Principal | None = None
+    metadata: dict[str, str] | None = None
+    start_by: datetime | None = None
+
+
+def read_command(record: Any) -> Command:
+    """Validate a parsed record, and report its first fault in the order of `COMMAND_MEMBERS`."""
+    if type(record) is not dict:
+        raise MalformedRecordError(f"it is {members.json_type(record)}, not an object")
+    plain = _PLAIN_MEMBERS.issuperset(record)
+    if not plain:
+        members.known_members(record, COMMAND_MEMBERS)
+    get = record.get
+    session_id = identity("session_id", get("session_id"))
+    command_id = identity("command_id", get("command_id"))
+    runtime_id = None if plain else get("runtime_command_id")
+    if runtime_id is not None:
+        runtime_id = str(members.uuid("runtime_command_id", runtime_id))
+    kind = identity("command_kind", get("command_kind"))
+    command = Command(session_id, command_id, kind, get("payload"), runtime_id)
+    if plain and kind not in BUILT_IN_KINDS:
+        return command
+    if (pin := get("lease_epoch")) is not None:
+        command.lease_epoch = members.epoch("lease_epoch", pin)
+    if (attempt_id := get("attempt_id")) is not None:
+        command.attempt_id = identity("attempt_id", attempt_id)
+    command.blocks = members.blocks(kind, get("blocks"))
+    command.gate_response = members.gate_response(kind, get("gate_response"))
+    command.principal = members.principal(get("principal"))
+    command.metadata = members.metadata(kind, get("metadata"))
+    members.payload(kind, command.payload)
+    command.start_by = members.start_by(get("start_by"))
+    return command
+
+
+def decode_command(raw: bytes | None) -> Command:
+    return read_command(jsontext.parse(raw))
+
+
+def encode_command(record: Mapping[str, object]) -> bytes:
+    """The bytes of a command. One that no worker would accept raises here instead."""
+    present = {name: value for name, value in record.items() if value is not None}
+    raw = jsontext.dump(present, "command", RECORD_BYTES_MAX)
+    decode_command(raw)
+    return raw
+
+
+def legible_ids(raw: bytes | None) -> tuple[str | None, str | None]:
+    """The session and command ids of a rejected record, as far as they can be read."""
+    try:
+        record = jsontext.load(raw or b"") if len(raw or b"") <= 4 * RECORD_BYTES_MAX else None
+    except ValueError:
+        record = None
+
+    def legible(name: str) -> str | None:
+        try:
+            return identity(name, record.get(name)) if isinstance(record, dict) else None
+        except ValidationError:
+            return None
+
+    return legible("session_id"), legible("command_id")
+
+
+class CommandKeys:
+    """Derives the journal's key for each command of a session, which is also its default runtime id.
+
+    It is a version 8 UUID. The first 32 bits depend on the session alone, so that a session's
+    commands lie together in the index.
+    """
+
+    __slots__ = ("_seed", "prefix")
+
+    def __init__(self, app: str, session_id: str) -> None:
+        seed = blake2s(f"{app}\0{session_id}".encode())
+        self._seed = seed.digest()
+        self.prefix = seed.hexdigest()[:8]
+
+    def of(self, command_id: str) -> str:
+        digits = blake2s(self._seed + command_id.encode()).hexdigest()
+        return f"{self.prefix}-{digits[:4]}-8{digits[4:7]}-a{digits[7:10]}-{digits[10:22]}"
+
+
+@dataclass(slots=True, kw_only=True)
+class Answer:
+    """A record of the settlement topic. Members that its `type` does not have are `None`."""
+
+    type: Literal["settled", "in_doubt", "rejected"]
+    session_id: str | None = None
+    command_id: str | None = None
+    runtime_command_id: str | None = None
+    command_kind: str | None = None
+    lease_epoch: int | None = None
+    attempt_id: str | None = None
+    attempt_journal_epoch: int | None = None
+    disposition_kind: DispositionName | None = None
+    outcome: Outcome | None = None
+    duplicate: bool = False
+    prefix_sequence: int | None = None
+    result: Any = None
+    error: WireError | None = None
+    source: Source | None = None
+
+    @classmethod
+    def from_wire(cls, record: Mapping[str, Any]) -> Self:
+        """Members added by a later release are passed over."""
+        return cls(**{name: record[name] for name in _ANSWER_MEMBERS if name in record})
+
+
+_ANSWER_MEMBERS = tuple(member.name for member in fields(Answer))
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """A record of the events topic. Readers drop repeats by (session id, sequence)."""
+
+    session_id: str
+    sequence: int
+    name: str
+    data: Any
+    runtime_command_id: str
+
+    @classmethod
+    def from_wire(cls, record: Mapping[str, Any]) -> Self:
+        return cls(*(record[name] for name in cls.__match_args__))
+
+
+@dataclass(frozen=True, slots=True)
+class Announcement:
+    """A record of the leases topic: a partition has a new epoch in the journal of this id."""
+
+    journal_id: str
+    partition: int
+    epoch: int
+    holder: str

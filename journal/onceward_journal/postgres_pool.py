@@ -1,0 +1,82 @@
+"""Connections to PostgreSQL, and the translation of their errors."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+import asyncpg
+
+from .errors import JournalError, JournalUnavailableError
+
+CONNECT_SECONDS = 10
+# Classes of SQLSTATE that pass: connection, read-only standby, rollback, resources, locks, shutdown, I/O.
+_PASSING_STATES = ("08", "25006", "25P03", "40", "53", "55", "57", "58")
+DATABASE_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+
+
+class Pool:
+    """Unlike asyncpg's pool, it spends no round trip on a reset, and never waits on a broken connection."""
+
+    def __init__(self, url: str, size: int) -> None:
+        base, _, query = url.partition("?")
+        options = dict(parse_qsl(query))
+        # Transaction pooling moves a client between backends, which know nothing of its statements.
+        self._cached_statements = 0 if options.pop("pgbouncer", "false") == "true" else 100
+        self._url = f"{base}?{urlencode(options)}" if options else base
+        # A password with a stray "?" in it puts the host after that mark.
+        self.address = url.rpartition("@")[2] if "@" in query and "password" not in options else base
+        self.address = self.address.rpartition("@")[2].partition("?")[0].removeprefix("postgresql://")
+        self._idle: list[asyncpg.Connection[Any]] = []
+        self._room = asyncio.Semaphore(size)
+        self._has_connected = False
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator["asyncpg.Connection[Any]"]:
+        """A connection that is kept for the next caller only if this one ends cleanly."""
+        async with self._room:
+            while self._idle and self._idle[-1].is_closed():
+                self._idle.pop()
+            connection = self._idle.pop() if self._idle else await self._connect()
+            try:
+                yield connection
+            except BaseException:
+                connection.terminate()
+                raise
+            self._idle.append(connection)
+
+    async def _connect(self) -> "asyncpg.Connection[Any]":
+        try:
+            connection = await asyncpg.connect(
+                self._url, timeout=CONNECT_SECONDS, statement_cache_size=self._cached_statements
+            )
+        except asyncpg.ClientConfigurationError as error:
+            if "sslmode" in str(error) or "certificate" in str(error):
+                raise JournalError(self.address, f"{error}.") from None
+            raise self._malformed() from None
+        except ValueError:
+            # asyncpg would quote the part that it could not read, which is often the password.
+            raise self._malformed() from None
+        except DATABASE_ERRORS as error:
+            # Once it has worked, a refusal is an outage: a restart, a failover, or a rotated password.
+            raise self.translated(error, passing=self._has_connected) from error
+        self._has_connected = True
+        return connection
+
+    def _malformed(self) -> JournalError:
+        reason = "the URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded."
+        return JournalError(self.address, reason)
+
+    def translated(self, error: BaseException, passing: bool = False) -> JournalError:
+        if isinstance(error, asyncpg.PostgresError):
+            passing = passing or str(error.sqlstate).startswith(_PASSING_STATES)
+        else:
+            passing = passing or not isinstance(error, ValueError)
+        # The lines after the first can quote a row.
+        text = str(error).partition("\n")[0] or ("no answer" if isinstance(error, TimeoutError) else repr(error))
+        return (JournalUnavailableError if passing else JournalError)(self.address, f"{text}.")
+
+    def discard_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()

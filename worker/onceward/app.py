@@ -1,0 +1,214 @@
+"""What a user declares: an app, and a handler for each kind of command."""
+
+import inspect
+import typing
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import update_wrapper
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeVar
+
+import pydantic
+
+from onceward_contracts import Provider
+from onceward_contracts.members import BUILT_IN_KINDS, KIND_PATTERN
+from onceward_contracts.problem import choices, quote, suggest
+from onceward_contracts.records import Effects
+from onceward_contracts.rules.modes import MODES
+from onceward_contracts.wire import Command
+
+from .core.program import Callee, Handler, Program
+from .errors import SetupError
+from .payloads import Shape
+from .settings import check_app_name
+
+if TYPE_CHECKING:
+    from .core.direct import DirectHosts
+
+Parameters = ParamSpec("Parameters")
+Returned = TypeVar("Returned")
+Function = TypeVar("Function", bound=Callable[..., Any])
+Lifespan = Callable[["App"], AbstractAsyncContextManager[object]]
+
+
+class Check(Protocol):
+    """Judges plain JSON, and gives what the handler receives. It raises an `OncewardError` to reject."""
+
+    def check(self, value: Any, /) -> Any: ...
+
+    def json_schema(self) -> dict[str, Any]: ...
+
+
+class CommandHandler(Generic[Parameters, Returned]):
+    """A declared handler. It is still callable, and takes its two hooks as decorators."""
+
+    def __init__(
+        self,
+        function: Callable[Parameters, Returned],
+        handler: Handler,
+        payload: Check | None,
+        metadata: Check | None,
+    ) -> None:
+        update_wrapper(self, function)
+        self._function = function
+        self._handler = handler
+        self.payload = payload
+        self.metadata = metadata
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Returned:
+        return self._function(*args, **kwargs)
+
+    def reconcile(self, hook: Function) -> Function:
+        """Declare `hook(ctx, payload)`, asked when the outcome is unknown: `Applied`, `NotApplied` or `None`."""
+        self._handler.reconcile = self._hook("reconcile", hook, ("ctx", "payload"))
+        return hook
+
+    def on_settled(self, hook: Function) -> Function:
+        """Declare `hook(ctx, payload, answer)`, which uses only `ctx` and commits with the disposition."""
+        self._handler.on_settled = self._hook("on_settled", hook, ("ctx", "payload", "answer"))
+        return hook
+
+    def _hook(self, name: str, hook: Callable[..., Any], parameters: tuple[str, ...]) -> Callee:
+        if getattr(self._handler, name) is not None:
+            raise SetupError(f"The handler of {quote(self._handler.kind)} already has a {name} hook.")
+        return callee_of(hook, parameters)
+
+
+class App:
+    """A named set of handlers. `lifespan(app)` is an async context manager around the app's own resources."""
+
+    def __init__(self, name: str, *, lifespan: Lifespan | None = None) -> None:
+        self.name = check_app_name(name)
+        self.program = Program(name)
+        self.handlers: dict[str, CommandHandler[..., Any]] = {}
+        self._lifespan = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
+        self._direct: DirectHosts | None = None
+
+    def lifespan(self) -> AbstractAsyncContextManager[object]:
+        return nullcontext() if self._lifespan is None else self._lifespan(self)
+
+    def command(
+        self,
+        kind: str,
+        *,
+        effects: Effects = "at_most_once",
+        on_doubt: Literal["park", "continue"] = "park",
+        retries: int | None = None,
+        timeout: float = 60,
+        concurrency: int | None = None,
+        rate: float | None = None,
+        pause_after: int | None = 10,
+        schema: Check | None = None,
+        metadata: Check | None = None,
+    ) -> Callable[[Callable[Parameters, Returned]], CommandHandler[Parameters, Returned]]:
+        """Declare `handler(ctx, payload)` for a kind. `effects` says what it may touch.
+
+        `concurrency` and `rate` (starts a second) are per worker. After `pause_after` unexpected failures
+        in a row the kind is paused and probed. `schema` judges the payload in place of its annotation.
+        """
+        self._check_kind(kind)
+        _check_choice("effects", effects, [name for name in MODES if name])
+        _check_choice("on_doubt", on_doubt, ["park", "continue"])
+        limits = {"timeout": timeout, "concurrency": concurrency, "rate": rate, "pause_after": pause_after}
+        for name, limit in limits.items():
+            if (limit is not None or name == "timeout") and not (isinstance(limit, int | float) and limit > 0):
+                raise SetupError(f"{name} must be a number above zero, not {limit!r}.")
+        if retries is not None and retries < 0:
+            raise SetupError(f"retries must be zero or more, not {retries!r}.")
+        mode = MODES[effects]
+
+        def declare(function: Callable[Parameters, Returned]) -> CommandHandler[Parameters, Returned]:
+            self._check_kind(kind)
+            callee = callee_of(function, ("ctx", "payload"))
+            if mode.uses_database and callee.in_thread:
+                raise SetupError(f"The handler of {quote(kind)} must be an `async def`, to await ctx.db.")
+            payload = schema or shape_of(function, 1, kind)
+            handler = self.program.handlers[kind] = Handler(
+                kind,
+                callee,
+                mode,
+                read=_reader(payload, metadata),
+                reads_slowly=schema is not None,
+                retries=mode.retries if retries is None else retries,
+                timeout=timeout,
+                holds_on_doubt=on_doubt == "park",
+                concurrency=concurrency,
+                rate=rate,
+                pause_after=pause_after,
+            )
+            declared = CommandHandler(function, handler, payload, metadata)
+            self.handlers[kind] = declared
+            return declared
+
+        return declare
+
+    def _check_kind(self, kind: str) -> None:
+        if not isinstance(kind, str):
+            raise SetupError('Name the kind, as in @app.command("charge").')
+        if not KIND_PATTERN.fullmatch(kind):
+            raise SetupError(f"The kind {quote(kind)} must match {KIND_PATTERN.pattern}.")
+        if kind in BUILT_IN_KINDS:
+            raise SetupError(f"{quote(kind)} is a built-in kind, served by @app.turn. Give yours another name.")
+        if kind in self.program.handlers:
+            raise SetupError(f"The kind {quote(kind)} already has a handler.")
+
+    @asynccontextmanager
+    async def open(self, journal_url: str | None, session_id: str) -> AsyncIterator[Provider]:
+        """Take a session's lease, with no Kafka, and yield its provider. With no journal, it can apply nothing."""
+        from .core.direct import DirectHosts
+
+        self._direct = self._direct or DirectHosts(self.program, self.lifespan)
+        async with self._direct.open(journal_url, session_id) as provider:
+            yield provider
+
+
+def _check_choice(name: str, given: str, allowed: list[Any]) -> None:
+    if given not in allowed:
+        raise SetupError(f"{name}={given!r} is unknown. {choices(allowed, suggest(str(given), allowed))}")
+
+
+def _reader(payload: Check | None, metadata: Check | None) -> Callable[[Command], Any] | None:
+    if payload is None and metadata is None:
+        return None
+
+    def read(command: Command) -> Any:
+        if metadata is not None:
+            metadata.check(command.metadata or {})
+        return command.payload if payload is None else payload.check(command.payload)
+
+    return read
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__qualname__", None) or repr(function)
+
+
+def callee_of(function: Callable[..., Any], parameters: tuple[str, ...]) -> Callee:
+    """How to call a user's function. It may leave out the last of `parameters`, down to the first."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise SetupError(f"{_name(function)} yields, so calling it would run none of its code. Return instead.")
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    signature = inspect.signature(function)
+    for count in range(len(parameters), 0, -1):
+        try:
+            signature.bind(*parameters[:count])
+        except TypeError:
+            continue
+        if count == len(parameters):
+            return Callee(function, not is_async)
+        return Callee(lambda *arguments, count=count: function(*arguments[:count]), not is_async)
+    raise SetupError(f"{_name(function)} must take ({', '.join(parameters)}).")
+
+
+def shape_of(function: Callable[..., Any], position: int, name: str, root: str = "payload") -> Shape | None:
+    """The shape that the annotation of one parameter asks for, if it asks for any."""
+    parameters = list(inspect.signature(function).parameters.values())
+    annotation = parameters[position].annotation if position < len(parameters) else Any
+    try:
+        # Only this one is resolved: the others may name what is imported for type checking alone.
+        namespace = getattr(inspect.unwrap(function), "__globals__", {})
+        holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+        annotation = typing.get_type_hints(holder, namespace, include_extras=True)["value"]
+        return None if annotation in (Any, inspect.Parameter.empty, object) else Shape(annotation, name, root)
+    except (NameError, pydantic.PydanticUserError) as error:
+        reason = str(error).partition("\n")[0]
+        raise SetupError(f"The {root} of {_name(function)} has an annotation that cannot be used: {reason}") from None

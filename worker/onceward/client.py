@@ -1,0 +1,197 @@
+"""Sends commands, and waits for their answers."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import tenacity
+from opentelemetry import propagate
+
+from onceward_contracts import ValidationError, jsontext
+from onceward_contracts.records import Message
+from onceward_contracts.wire import TRACE_HEADERS, Answer, Headers, Source, encode_command
+
+from .errors import (
+    BrokerUnavailableError,
+    NotAppliedError,
+    OutcomeUnknownError,
+    RefusedError,
+    RejectedError,
+    SetupError,
+    StillPendingError,
+)
+from .kafka import topics
+from .kafka.announcements import Announcements
+from .kafka.connection import Connection
+from .kafka.listener import Listener
+from .kafka.producer import Producer, partition_for
+from .settings import Settings
+
+SEND_TRIES = 3
+FIRST_LEASE_SECONDS = 15
+_SEND_RETRIES: dict[str, Any] = {
+    "stop": tenacity.stop_after_attempt(SEND_TRIES - 1),
+    "wait": tenacity.wait_random(0.1, 0.5),
+    "retry": tenacity.retry_if_exception_type(BrokerUnavailableError),
+    "reraise": True,
+}
+
+
+class Client:
+    """Use as `async with Client("billing", bootstrap=...) as client`. Any setting may be given by name."""
+
+    def __init__(self, app: str, settings: Settings | None = None, **changes: Any) -> None:
+        settings = Settings(**changes) if settings is None else settings.with_changes(**changes)
+        self._topics = settings.topics(app)
+        self._connection = Connection(settings)
+        self._producer = Producer(self._connection, self._topics)
+        self._answers = Listener(self._connection, self._topics["settlements"])
+        self._announcements = Announcements(self._connection, self._topics["leases"])
+        self._reading_epochs = asyncio.Lock()
+        self._epochs: dict[int, int] = {}
+        self._epochs_asked_at = float("-inf")
+        self._is_open = False
+
+    async def __aenter__(self) -> Self:
+        await self._connection.check()
+        await topics.require(
+            self._connection,
+            [self._topics["commands"]],
+            "Check the app's name; its first worker creates the topics.",
+        )
+        self._is_open = True
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._is_open = False
+        await asyncio.gather(self._producer.close(), self._answers.close(), self._announcements.close())
+
+    async def send(
+        self,
+        session_id: str,
+        kind: str,
+        payload: object = None,
+        *,
+        command_id: str,
+        pin: bool = False,
+        partition: int | None = None,
+        **wire_members: object,
+    ) -> Source:
+        """Return once the broker has the command. Use the same `command_id` whenever you repeat it.
+
+        `pin=True` ties it to the epoch last announced for its partition. Any other member of the wire
+        format, such as `metadata` or `start_by`, may be given by name.
+        """
+        record = {
+            "session_id": session_id,
+            "command_id": command_id,
+            "command_kind": kind,
+            "payload": payload,
+        }
+        return await self._send(await self._message(wire_members | record, pin, partition))
+
+    async def send_many(self, commands: Iterable[Mapping[str, object]]) -> int:
+        """Send commands in their wire form, in order and in batches. None is sent unless all are valid."""
+        self._check_open()
+        trace = _current_trace()
+        messages = [_message(record, trace, None) for record in commands]
+        count = len(messages)
+        await tenacity.AsyncRetrying(**_SEND_RETRIES)(self._producer.publish, messages)
+        return count
+
+    async def call(
+        self,
+        session_id: str,
+        kind: str,
+        payload: object = None,
+        *,
+        command_id: str,
+        timeout: float = 30,
+        pin: bool = False,
+        partition: int | None = None,
+        **wire_members: object,
+    ) -> Answer:
+        """Send, and return the answer if it is `applied` or `no_op`. Any other raises its own `CallError`."""
+        record = {
+            "session_id": session_id,
+            "command_id": command_id,
+            "command_kind": kind,
+            "payload": payload,
+        }
+        message = await self._message(wire_members | record, pin, partition)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout), self._answers.listen(message.key, str(command_id)) as heard:
+                source = await self._send(message)
+                # Only the answer to this very delivery can say whether it was rejected.
+                while (answer := await heard.get()).source != source:
+                    pass
+                return _successful(answer)
+        raise StillPendingError(session_id, command_id, timeout)
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise SetupError("The client is not open. Use it inside `async with Client(...) as client:`.")
+
+    async def _message(self, record: dict[str, object], pin: bool, partition: int | None) -> Message:
+        self._check_open()
+        message = _message(record, _current_trace(), partition)
+        if pin or partition is not None:
+            count = await self._producer.partitions("commands")
+            if partition is None:
+                partition = partition_for(message.key, count)
+            elif not 0 <= partition < count:
+                raise SetupError(f"{self._topics['commands']} has partitions 0 to {count - 1}, not {partition}.")
+        if pin:
+            if record.get("lease_epoch") is not None:
+                raise ValidationError("lease_epoch", "cannot be given together with pin=True")
+            assert partition is not None
+            message = _message(record | {"lease_epoch": await self._epoch(partition)}, message.headers, partition)
+        return message
+
+    async def _send(self, message: Message) -> Source:
+        try:
+            partition, offset = await self._producer.send(message)
+        except BrokerUnavailableError:
+            partition, offset = await tenacity.AsyncRetrying(**_SEND_RETRIES)(self._producer.send, message)
+        return {"partition": partition, "offset": offset}
+
+    async def _epoch(self, partition: int) -> int:
+        """As announced at some moment after this call began. Calls that overlap share one reading."""
+        began = time.monotonic()
+        async with self._reading_epochs:
+            while self._epochs_asked_at < began or partition not in self._epochs:
+                if time.monotonic() > began + FIRST_LEASE_SECONDS and partition not in self._epochs:
+                    raise SetupError(f"No worker has ever held partition {partition}, so it has no epoch to pin.")
+                is_fresh, asked_at = self._epochs_asked_at >= began, time.monotonic()
+                for heard in await (self._announcements.news() if is_fresh else self._announcements.up_to_now()):
+                    self._epochs[heard.partition] = max(heard.epoch, self._epochs.get(heard.partition, 0))
+                self._epochs_asked_at = asked_at
+            return self._epochs[partition]
+
+
+def _message(record: Mapping[str, object], trace: Headers, partition: int | None) -> Message:
+    raw = encode_command(record)
+    session_id = record["session_id"]
+    # An id such as a UUID is text only once it is encoded.
+    key = (session_id if type(session_id) is str else jsontext.load(raw)["session_id"]).encode()
+    return Message("commands", key, raw, trace, partition)
+
+
+def _current_trace() -> Headers:
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier)
+    return tuple((name, carrier[name].encode()) for name in TRACE_HEADERS if name in carrier)
+
+
+def _successful(answer: Answer) -> Answer:
+    if answer.type == "rejected":
+        raise RejectedError(answer)
+    if answer.type == "in_doubt" or answer.outcome == "unknown":
+        raise OutcomeUnknownError(answer)
+    if answer.disposition_kind == "not_applied":
+        raise NotAppliedError(answer)
+    if answer.disposition_kind == "refused":
+        raise RefusedError(answer)
+    return answer

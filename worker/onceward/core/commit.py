@@ -1,0 +1,54 @@
+"""Group commit: whatever all lanes have ready goes in one transaction, with no timer."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from onceward_contracts.session import Batch
+
+from .delivery import Delivery
+from .ports import Span
+from .waiting import Signal
+
+if TYPE_CHECKING:
+    from .engine import Engine
+    from .tenure import Tenure
+
+
+class Commit(Batch):
+    """A batch, with those who wait for it."""
+
+    def __init__(self, partition: int, epoch: int) -> None:
+        super().__init__(partition, epoch)
+        self.deliveries: list[Delivery] = []
+        self.spans: list[Span] = []
+        self.landed = Signal()
+
+
+class Committer:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._ready: list[Tenure] = []
+        self._staged = Signal()
+
+    def add(self, tenure: "Tenure") -> None:
+        self._ready.append(tenure)
+        self._staged.fire()
+
+    async def run(self) -> None:
+        engine = self._engine
+        while True:
+            await self._staged.until(lambda: self._ready)
+            # Lanes that were just handed a slot are about to stage their prefixes.
+            await asyncio.sleep(0)
+            ready, self._ready = self._ready, []
+            sealed = {tenure: tenure.seal() for tenure in ready if not tenure.lost}
+            batches = list(sealed.values())
+            began = engine.clock.monotonic()
+            lost = await engine.vitals.persist("committing", engine.journal.commit, batches, engine.clock.now_ms())
+            for tenure, batch in sealed.items():
+                if tenure.partition in lost:
+                    tenure.lose()
+                else:
+                    tenure.land(batch)
+            landed = [batch for batch in batches if batch.partition not in lost]
+            engine.observer.committed(landed, engine.clock.monotonic() - began)

@@ -1,0 +1,48 @@
+"""Forgets commands that can no longer be redelivered, a few at a time."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from onceward_journal import expiry
+
+from .ports import Broker
+
+if TYPE_CHECKING:
+    from .engine import Engine
+    from .tenure import Tenure
+
+COMMANDS_PER_STEP = 1000
+ROUND_SECONDS_MAX = 60
+
+
+def horizon_ms(oldest_record_ms: int | None, now_ms: int, dedupe_seconds: float) -> int:
+    """What was settled before this may be forgotten."""
+    return min(now_ms, now_ms if oldest_record_ms is None else oldest_record_ms) - int(dedupe_seconds * 1000)
+
+
+async def run(engine: "Engine", broker: Broker, dedupe_seconds: float) -> None:
+    while True:
+        await asyncio.sleep(min(ROUND_SECONDS_MAX, dedupe_seconds / 2))
+        now_ms = engine.clock.now_ms()
+        oldest = await engine.vitals.persist("finding the oldest record", broker.oldest_record_ms)
+        before_ms = horizon_ms(oldest, now_ms, dedupe_seconds)
+        tenures = list(engine.tenures.values())
+        while tenures:
+            steps = [tenure.serve(_step(tenure, before_ms)) for tenure in tenures if tenure.started and tenure.open]
+            await asyncio.gather(*steps, return_exceptions=True)
+            tenures = [more for step in steps if not step.cancelled() and (more := step.result())]
+
+
+async def _step(tenure: "Tenure", before_ms: int) -> "Tenure | None":
+    """Returns the tenure if there may be more to forget."""
+    count = max(100, COMMANDS_PER_STEP * 4 // len(tenure.engine.tenures))
+    expired = await tenure.read(expiry.oldest, tenure.engine.journal, tenure.partition, before_ms, count)
+    if not (expired.tallies or expired.events):
+        return None
+    residents = tenure.residents
+    # No session may be loaded while its row is on its way out.
+    async with residents.lock:
+        expired.sessions[:] = [key for key in expired.sessions if key.decode() not in residents.lanes]
+        tenure.staging().expired = expired
+        await tenure.barrier()
+    return tenure

@@ -1,0 +1,78 @@
+"""Backoff, and the signs of life that probes read."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import tenacity
+
+from onceward_journal import JournalUnavailableError
+
+from ..errors import BrokerUnavailableError
+
+log = logging.getLogger("onceward")
+Result = TypeVar("Result")
+
+OUTAGES = (JournalUnavailableError, BrokerUnavailableError)
+STALL_SECONDS = 90
+_OUTAGE_WAIT = tenacity.wait_exponential(0.05, max=1) + tenacity.wait_random(0, 0.1)
+
+
+def backoff_seconds(tries: int, first: float, longest: float) -> float:
+    """The wait after so many tries: doubling from `first`, with jitter, up to `longest`."""
+    state = tenacity.RetryCallState(tenacity.AsyncRetrying(), None, (), {})
+    state.attempt_number = tries
+    ceiling = tenacity.wait_exponential(first, max=longest)(state)
+    return tenacity.wait_random(ceiling * 0.75, ceiling)(state)
+
+
+class Vitals:
+    """Which loops are at work and when each last moved, and which of them face an outage."""
+
+    def __init__(self, monotonic: Callable[[], float]) -> None:
+        self._monotonic = monotonic
+        self._beats: dict[str, float] = {}
+        self.outages: dict[str, str] = {}
+
+    def beat(self, activity: str) -> None:
+        self._beats[activity] = self._monotonic()
+
+    def rest(self, activity: str) -> None:
+        self._beats.pop(activity, None)
+
+    def stalled(self) -> list[str]:
+        """Waiting out an outage is not a stall, since a restart would not help."""
+        cutoff = self._monotonic() - STALL_SECONDS
+        return [activity for activity, at in self._beats.items() if at < cutoff]
+
+    def report(self, activity: str, outage: BaseException | None) -> None:
+        if outage is None:
+            if self.outages.pop(activity, None):
+                log.info("%s works again.", activity.capitalize())
+        else:
+            if activity not in self.outages:
+                log.warning("%s must wait. %s", activity.capitalize(), outage)
+            self.outages[activity] = str(outage)
+
+    async def persist(self, activity: str, call: Callable[..., Awaitable[Result]], *arguments: Any) -> Result:
+        """Call until the journal or the broker answers."""
+
+        async def once() -> Result:
+            self.beat(activity)
+            try:
+                return await call(*arguments)
+            except OUTAGES as outage:
+                self.report(activity, outage)
+                raise
+
+        try:
+            try:
+                result = await once()
+            except OUTAGES:
+                retrying = tenacity.AsyncRetrying(wait=_OUTAGE_WAIT, retry=tenacity.retry_if_exception_type(OUTAGES))
+                result = await retrying(once)
+            self.report(activity, None)
+            return result
+        finally:
+            self.rest(activity)
+            self.outages.pop(activity, None)

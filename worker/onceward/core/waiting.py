@@ -1,0 +1,83 @@
+"""Small ways to wait."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+
+async def within(seconds: float | None, work: Awaitable[object]) -> bool:
+    """Whether `work` finished in time. If not, it is cancelled."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await work
+            return True
+    return False
+
+
+class Signal:
+    """Wakes those who wait for a condition, so that each can look at it again."""
+
+    __slots__ = ("_waiters",)
+
+    def __init__(self) -> None:
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def fire(self) -> None:
+        if waiters := self._waiters:
+            self._waiters = []
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+
+    def next(self) -> "asyncio.Future[None]":
+        waiters = self._waiters
+        if waiters and waiters[-1].cancelled():
+            waiters.pop()
+        waiter = asyncio.get_running_loop().create_future()
+        waiters.append(waiter)
+        return waiter
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.next()
+
+
+class Slots:
+    """A semaphore that is fair, costs no await while free, and can be taken whole."""
+
+    __slots__ = ("_queue", "free", "size")
+
+    def __init__(self, size: int) -> None:
+        self.size = self.free = size
+        self._queue: deque[tuple[int, asyncio.Future[None]]] = deque()
+
+    def try_take(self) -> bool:
+        if self.free and not self._queue:
+            self.free -= 1
+            return True
+        return False
+
+    async def take(self, count: int = 1) -> None:
+        if self.free >= count and not self._queue:
+            self.free -= count
+            return
+        granted = asyncio.get_running_loop().create_future()
+        self._queue.append((count, granted))
+        try:
+            await granted
+        except asyncio.CancelledError:
+            self.give(0 if granted.cancelled() else count)
+            raise
+
+    def give(self, count: int = 1) -> None:
+        self.free += count
+        queue = self._queue
+        while queue:
+            wanted, granted = queue[0]
+            if not granted.cancelled():
+                if wanted > self.free:
+                    return
+                self.free -= wanted
+                granted.set_result(None)
+            queue.popleft()

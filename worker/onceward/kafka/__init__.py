@@ -1,0 +1,1 @@
+"""Everything that speaks to Kafka. No other package imports a Kafka library."""

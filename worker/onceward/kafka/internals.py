@@ -1,0 +1,44 @@
+"""The few places where aiokafka offers no public way. Its minor version is pinned for their sake."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Any
+
+STOP_SECONDS = 1
+
+
+async def discard(client: Any) -> None:
+    """Stop a producer, consumer or admin client in bounded time. With no broker, `stop` hangs or raises."""
+    stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
+    stopping.add_done_callback(_ignore_outcome)
+    try:
+        await asyncio.wait([stopping], timeout=STOP_SECONDS)
+    finally:
+        if not stopping.done() or stopping.cancelled() or stopping.exception():
+            stopping.cancel()
+            connections = getattr(client, "client", None) or client._client
+            for task in [*_background_tasks(client), connections._sync_task]:
+                if task is not None:
+                    task.cancel()
+            for connection in list(connections._conns.values()):
+                connection.close()
+
+
+def _ignore_outcome(task: "asyncio.Future[Any]") -> None:
+    task.cancelled() or task.exception()
+
+
+def _background_tasks(client: Any) -> list["asyncio.Task[Any]"]:
+    parts = [getattr(client, name, None) for name in ("_sender", "_fetcher", "_coordinator")]
+    return [value for part in parts if part for value in vars(part).values() if isinstance(value, asyncio.Task)]
+
+
+def has_died(consumer: Any) -> bool:
+    """Whether its fetch or coordination task has ended. Nothing reports that: it looks like an idle topic."""
+    coordination = getattr(consumer._coordinator, "_coordination_task", None)
+    return bool(consumer._fetcher.error_future.done() or (coordination is not None and coordination.done()))
+
+
+def undecodable_partition(consumer: Any, asked: Collection[Any]) -> Any:
+    """The partition whose buffer `getmany` was reading when it raised: those before it are gone."""
+    return next((partition for partition in consumer._fetcher._records if partition in asked), None)

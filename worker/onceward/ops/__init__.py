@@ -1,0 +1,1 @@
+"""Watching and tending a running app: queries, audits, telemetry and probes."""
