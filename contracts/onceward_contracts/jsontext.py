@@ -84,7 +84,13 @@ def dump(value: object, what: str, bytes_max: int) -> bytes:
     # orjson writes NaN and the infinities as null.
     if text.find(b"null") >= 0 and orjson.loads(text) != value and _has_non_finite(value):
         raise UnencodableError(what, "it holds NaN or an infinity")
-    return text
+    return b"%b" % text
+
+
+def encode(value: object) -> bytes:
+    """Write a value of our own making."""
+    # Here and above, a copy: orjson's bytes keep a buffer of 4 kB however short they are.
+    return b"%b" % orjson.dumps(value)
 
 
 def _jsonable(value: object) -> Any:

@@ -4,14 +4,14 @@ from typing import Any
 
 import orjson
 
-from .. import wire
+from .. import jsontext, wire
 from ..limits import ERROR_BYTES_MAX
 from ..problem import WireError
 from ..records import Attempt, Envelope, Message, Record
 from ..session import Session
 from ..wire import Outcome, Source
 
-_dumps = orjson.dumps
+_dumps = jsontext.encode
 
 
 def settled(record: Record, source: Source | None, duplicate: bool) -> bytes:

@@ -97,7 +97,7 @@ class Lane:
                     await debts.collect(self)
                 elif queue:
                     job = queue.popleft()
-                    await (dispatch.deliver(self, job) if isinstance(job, Delivery) else job(self))
+                    await (dispatch.deliver(self, job) if type(job) is Delivery else job(self))  # type: ignore[operator]
                 elif BACKLOG in self.session.debts and not self.session.holds and tenure.engine.runs_handlers:
                     await dispatch.unpark(self)
                 else:
