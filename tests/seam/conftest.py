@@ -1,0 +1,8 @@
+import pytest
+
+from tests.seam.ledger_app import Depot
+
+
+@pytest.fixture
+def depot(app_name, journal_url):
+    return Depot(app_name, journal_url)

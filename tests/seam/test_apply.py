@@ -1,0 +1,168 @@
+"""Applying admitted commands through `app.open`, on both journals."""
+
+import asyncio
+from uuid import UUID
+
+import pytest
+
+from onceward_contracts import (
+    Applier,
+    AttemptCloser,
+    CapabilityUnavailableError,
+    DispositionUnsupportedError,
+    LeaseLostError,
+    MappingConflictError,
+    NotSucceededError,
+    Provider,
+    SessionHeldError,
+    StaleLeaseEpochError,
+    UnknownKindError,
+)
+from onceward_journal import JournalUnavailableError
+from tests.seam.ledger_app import Depot, admitted, runtime_id
+
+
+async def test_an_accepted_command_has_one_prefix_and_one_disposition(depot):
+    async with depot.open() as provider:
+        applier = provider.runtime_commands()
+        assert isinstance(provider, Provider)
+        assert isinstance(applier, Applier)
+        assert isinstance(applier, AttemptCloser)
+        disposition = await applier.apply(admitted("c", provider.lease_epoch))
+    (record,) = await depot.records()
+    assert (disposition.duplicate, disposition.runtime_command_id) == (False, runtime_id("c"))
+    assert (record.disposition, record.attempt_id, record.attempt_epoch, record.lease_epoch) == (
+        "applied",
+        "try-1",
+        1,
+        1,
+    )
+    assert disposition.prefix_sequence == record.prefix_sequence < record.sequence
+    assert depot.heard == [str(runtime_id("c"))]
+
+
+async def test_no_attempt_id_means_no_disposition(depot):
+    async with depot.open() as session:
+        assert (await session.apply(admitted("c", 1, attempt_id=None))).disposition_kind is None
+        assert (await session.apply(admitted("c", 1, attempt_id=None))).duplicate
+        with pytest.raises(DispositionUnsupportedError):
+            await session.apply(admitted("c", 1))
+    assert [record.disposition for record in await depot.records()] == [None]
+    assert len(depot.heard) == 1
+
+
+@pytest.mark.parametrize("epoch", [1, 2])
+async def test_a_redelivery_after_a_takeover_is_a_duplicate(depot, epoch):
+    async with depot.open() as session:
+        await session.apply(admitted("earlier", 1))
+        first = await session.apply(admitted("c", 1))
+    async with depot.open() as successor:
+        assert successor.lease_epoch == 2
+        again = await successor.apply(admitted("c", epoch))
+    assert (again.duplicate, again.prefix_sequence, len(depot.heard)) == (True, first.prefix_sequence, 2)
+
+
+async def test_deliveries_that_race_apply_once(depot):
+    async with depot.open() as session:
+        dispositions = await asyncio.gather(*(session.apply(admitted("c", 1)) for _ in range(20)))
+    assert (sum(not each.duplicate for each in dispositions), len(depot.heard)) == (1, 1)
+
+
+@pytest.mark.parametrize("epoch", [1, 3])
+async def test_another_epoch_leaves_no_trace(depot, epoch):
+    async with depot.open():
+        pass
+    async with depot.open() as session:
+        with pytest.raises(StaleLeaseEpochError) as raised:
+            await session.apply(admitted("c", epoch))
+        assert (raised.value.admitted, raised.value.current, await depot.records()) == (epoch, 2, [])
+        assert not (await session.apply(admitted("c", 2))).duplicate
+
+
+@pytest.mark.parametrize(
+    ("change", "member"),
+    [
+        ({"runtime_command_id": UUID(int=9)}, "runtime_command_id"),
+        ({"kind": "gone"}, "command_kind"),
+        ({"payload": 2}, "payload"),
+    ],
+)
+async def test_an_id_bound_to_something_else_is_a_conflict(depot, change, member):
+    async with depot.open() as session:
+        await session.apply(admitted("c", 1, payload=1))
+        with pytest.raises(MappingConflictError) as raised:
+            await session.apply(admitted("c", 1, **{"payload": 1} | change))
+        assert (await session.apply(admitted("c", 1, payload=1.0))).duplicate
+    assert (raised.value.differs, raised.value.durable_runtime_id) == ([member], runtime_id("c"))
+
+
+async def test_an_unreadable_prefix_is_not_a_duplicate(depot):
+    async with depot.journal() as journal:
+        await journal.driver.query("INSERT INTO journal.commands VALUES ($1, 58, $2)", depot.key("c"), b"\xc1")
+    async with depot.open() as session:
+        with pytest.raises(MappingConflictError) as raised:
+            await session.apply(admitted("c", 1))
+    error = raised.value
+    assert (error.sequence, error.durable_runtime_id.int, depot.heard) == (58, 0, [])
+    assert error.__cause__ is error.cause is not None
+    assert "0000" not in error.prose()
+
+
+async def test_a_declined_command_is_refused_and_still_has_its_prefix(depot):
+    async with depot.open() as session:
+        with pytest.raises(NotSucceededError, match="The depot is closing") as raised:
+            await session.apply(admitted("c", 1, payload="decline"))
+        again = await session.apply(admitted("c", 1, payload="decline"))
+    assert raised.value.disposition.prefix_sequence == again.prefix_sequence == 1
+    assert (again.duplicate, [record.disposition for record in await depot.records()]) == (True, ["refused"])
+
+
+async def test_a_commit_that_landed_but_was_reported_lost_still_succeeds(depot):
+    async with depot.open() as session:
+        driver, lost_replies = session.tenure.engine.journal.driver, []
+        write = driver.write
+
+        async def lose_the_first_reply(writes):
+            reply = await write(writes)
+            if not lost_replies:
+                lost_replies.append(reply)
+                raise JournalUnavailableError("test", "the reply was lost.")
+            return reply
+
+        driver.write = lose_the_first_reply
+        assert not (await session.apply(admitted("c", 1))).duplicate
+    assert (len(lost_replies), len(depot.heard)) == (1, 1)
+    assert [record.disposition for record in await depot.records()] == ["applied"]
+
+
+async def test_an_unknown_kind_is_never_a_default(depot):
+    async with depot.open() as session:
+        with pytest.raises(UnknownKindError, match="Did you mean 'note'"):
+            await session.apply(admitted("c", 1, "notes"))
+        assert not (await session.apply(admitted("c", 1))).duplicate
+
+
+async def test_a_lost_lease_answers_nothing_and_its_doubt_holds_the_session(depot):
+    assert isinstance(await depot.leave_a_prefix("c", "ship"), LeaseLostError)
+    async with depot.open() as session:
+        with pytest.raises(SessionHeldError):
+            await session.apply(admitted("next", 2))
+        again = await session.apply(admitted("c", 2, "ship"))
+        assert (again.duplicate, again.disposition_kind) == (True, None)
+    with pytest.raises(LeaseLostError):
+        await session.apply(admitted("next", 2))
+
+
+async def test_open_sessions_do_not_wait_for_each_other(depot):
+    async with depot.open("a") as first:
+        async with depot.open("b") as second:
+            await second.apply(admitted("c", second.lease_epoch))
+        await first.apply(admitted("c", first.lease_epoch))
+    assert [record.session_id for record in sorted(await depot.records(), key=lambda r: r.session_id)] == ["a", "b"]
+
+
+async def test_a_session_with_no_journal_offers_no_applier():
+    async with Depot("depot", None).open() as provider:
+        assert provider.runtime_commands() is None
+        with pytest.raises(CapabilityUnavailableError):
+            await provider.apply(admitted("c", 1))
