@@ -105,9 +105,9 @@ class InvalidPayloadError(OncewardError):
     def prose(self) -> str:
         sentences = [f"The data does not fit {quote(self.command_kind)}."]
         for problem in self.problems:
-            sentences.append(f"At {quote(problem['path'])}: {problem['message']}.")
+            sentences.append(f"At {problem['path']!r}: {problem['message']}.")
             if problem["allowed"] is not None:
-                sentences.append(choices(map(str, problem["allowed"]), problem["suggestion"]))
+                sentences.append(choices(problem["allowed"], problem["suggestion"]))
         if self.omitted:
             sentences.append(f"There are {self.omitted} more problems.")
         return " ".join(sentences)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import json
 from collections.abc import Iterable
 from typing import Any, ClassVar, TypedDict
 from uuid import UUID
@@ -68,7 +69,9 @@ def suggest(given: str, allowed: Iterable[str]) -> str | None:
     return by_folded[near[0]] if near else None
 
 
-def choices(allowed: Iterable[str], suggestion: str | None) -> str:
+def choices(allowed: Iterable[object], suggestion: str | None) -> str:
     """The closing sentences of an error about a name: the near miss, then all that is allowed."""
     hint = f"Did you mean {quote(suggestion)}? " if suggestion else ""
-    return f"{hint}Allowed: {', '.join(map(quote, allowed)) or 'none'}."
+    # Only text is quoted: whoever is told '1' would send a string.
+    spelled = (quote(each) if isinstance(each, str) else json.dumps(each) for each in allowed)
+    return f"{hint}Allowed: {', '.join(spelled) or 'none'}."
