@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import Any, Self
 
 import tenacity
-from opentelemetry import propagate
 
 from onceward_contracts import ValidationError, jsontext
 from onceward_contracts.records import Message
-from onceward_contracts.wire import TRACE_HEADERS, Answer, Headers, Source, encode_command
+from onceward_contracts.wire import Answer, Source, encode_command
 
 from .errors import (
     BrokerUnavailableError,
@@ -22,7 +21,7 @@ from .errors import (
     SetupError,
     StillPendingError,
 )
-from .kafka import topics
+from .kafka import spans, topics
 from .kafka.announcements import Announcements
 from .kafka.connection import Connection
 from .kafka.listener import Listener
@@ -90,15 +89,18 @@ class Client:
             "command_kind": kind,
             "payload": payload,
         }
-        return await self._send(await self._message(wire_members | record, pin, partition))
+        return await self._send(await self._message(wire_members | record, pin, partition), command_id)
 
     async def send_many(self, commands: Iterable[Mapping[str, object]]) -> int:
         """Send commands in their wire form, in order and in batches. None is sent unless all are valid."""
         self._check_open()
-        trace = _current_trace()
-        messages = [_message(record, trace, None) for record in commands]
+        messages = [_message(record, None) for record in commands]
         count = len(messages)
-        await tenacity.AsyncRetrying(**_SEND_RETRIES)(self._producer.publish, messages)
+        with spans.sending(self._topics["commands"], {"messaging.batch.message_count": count}) as span:
+            headers = spans.to_headers(span)
+            for message in messages:
+                message.headers = headers
+            await tenacity.AsyncRetrying(**_SEND_RETRIES)(self._producer.publish, messages)
         return count
 
     async def call(
@@ -123,7 +125,7 @@ class Client:
         message = await self._message(wire_members | record, pin, partition)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout), self._answers.listen(message.key, str(command_id)) as heard:
-                source = await self._send(message)
+                source = await self._send(message, command_id)
                 # Only the answer to this very delivery can say whether it was rejected.
                 while (answer := await heard.get()).source != source:
                     pass
@@ -136,7 +138,7 @@ class Client:
 
     async def _message(self, record: dict[str, object], pin: bool, partition: int | None) -> Message:
         self._check_open()
-        message = _message(record, _current_trace(), partition)
+        message = _message(record, partition)
         if pin or partition is not None:
             count = await self._producer.partitions("commands")
             if partition is None:
@@ -147,15 +149,20 @@ class Client:
             if record.get("lease_epoch") is not None:
                 raise ValidationError("lease_epoch", "cannot be given together with pin=True")
             assert partition is not None
-            message = _message(record | {"lease_epoch": await self._epoch(partition)}, message.headers, partition)
+            message = _message(record | {"lease_epoch": await self._epoch(partition)}, partition)
         return message
 
-    async def _send(self, message: Message) -> Source:
-        try:
-            partition, offset = await self._producer.send(message)
-        except BrokerUnavailableError:
-            partition, offset = await tenacity.AsyncRetrying(**_SEND_RETRIES)(self._producer.send, message)
-        return {"partition": partition, "offset": offset}
+    async def _send(self, message: Message, command_id: str) -> Source:
+        identity = spans.identity((message.key or b"").decode(), str(command_id))
+        with spans.sending(self._topics["commands"], identity) as span:
+            message.headers = spans.to_headers(span)
+            try:
+                partition, offset = await self._producer.send(message)
+            except BrokerUnavailableError:
+                partition, offset = await tenacity.AsyncRetrying(**_SEND_RETRIES)(self._producer.send, message)
+            source: Source = {"partition": partition, "offset": offset}
+            span.set_attributes(spans.place(source))
+            return source
 
     async def _epoch(self, partition: int) -> int:
         """As announced at some moment after this call began. Calls that overlap share one reading."""
@@ -171,18 +178,12 @@ class Client:
             return self._epochs[partition]
 
 
-def _message(record: Mapping[str, object], trace: Headers, partition: int | None) -> Message:
+def _message(record: Mapping[str, object], partition: int | None) -> Message:
     raw = encode_command(record)
     session_id = record["session_id"]
     # An id such as a UUID is text only once it is encoded.
     key = (session_id if type(session_id) is str else jsontext.load(raw)["session_id"]).encode()
-    return Message("commands", key, raw, trace, partition)
-
-
-def _current_trace() -> Headers:
-    carrier: dict[str, str] = {}
-    propagate.inject(carrier)
-    return tuple((name, carrier[name].encode()) for name in TRACE_HEADERS if name in carrier)
+    return Message("commands", key, raw, (), partition)
 
 
 def _successful(answer: Answer) -> Answer:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TypeVar
 
 from onceward_journal import open_journal
 
@@ -16,46 +17,63 @@ from .core.retrying import Vitals
 from .core.worker import Worker
 from .errors import SetupError
 from .kafka.broker import KafkaBroker
+from .ops.telemetry import Telemetry
 from .settings import Settings
 
 log = logging.getLogger("onceward")
+Role = TypeVar("Role", Worker, LoneRecovery)
 
 
 @asynccontextmanager
-async def _wired(app: App, settings: Settings, runs_handlers: bool) -> AsyncIterator[tuple[Engine, KafkaBroker]]:
+async def _wired(app: App, settings: Settings, stop: asyncio.Event, role: type[Role]) -> AsyncIterator[Role]:
     if not app.program.handlers:
         raise SetupError(f"The app {app.name!r} has no handlers, so it would reject every command.")
     vitals = Vitals(time.monotonic)
     broker = KafkaBroker(app.name, settings, vitals)
+    telemetry = Telemetry(serves_http=settings.http is not None)
+    probes = None
     async with AsyncExitStack() as resources:
+        if settings.http is not None:
+            from .ops.probes import Probes
+
+            # First, so that a slow start is seen to be alive.
+            probes = Probes(vitals, telemetry, stop)
+            await resources.enter_async_context(probes.serving(settings.http))
+        await resources.enter_async_context(telemetry.flushing())
         journal = await open_journal(settings.required("journal"), app.name)
         resources.push_async_callback(journal.close)
         await broker.prepare()
         await resources.enter_async_context(app.lifespan())
         resources.push_async_callback(broker.close)
+        resources.enter_context(telemetry.start(app.name, broker))
         engine = Engine(
             app.program,
             journal,
             broker,
             new_holder(),
             settings.tuning(),
+            observer=telemetry,
             vitals=vitals,
-            runs_handlers=runs_handlers,
+            runs_handlers=role is Worker,
         )
         resources.callback(engine.close)
         broker.spawn = engine.spawn
-        yield engine, broker
+        telemetry.measure(engine, broker)
+        process = role(engine, broker)
+        if probes is not None:
+            probes.has_started = process.has_started
+        yield process
 
 
 async def run_worker(app: App, settings: Settings, stop: asyncio.Event) -> None:
     """Work as one member of the app's group until `stop` is set, and then drain."""
-    async with _wired(app, settings, runs_handlers=True) as (engine, broker):
-        log.info("Worker %s of %r is joining its group.", engine.holder, app.name)
-        await Worker(engine, broker).run(stop)
+    async with _wired(app, settings, stop, Worker) as worker:
+        log.info("Worker %s of %r is joining its group.", worker.engine.holder, app.name)
+        await worker.run(stop)
 
 
 async def run_recovery(app: App, settings: Settings, stop: asyncio.Event, once: bool = False) -> None:
     """Settle what dead workers left, until `stop` is set, or with `once` until nothing is left to try."""
-    async with _wired(app, settings, runs_handlers=False) as (engine, broker):
+    async with _wired(app, settings, stop, LoneRecovery) as recovery:
         log.info("The recovery consumer of %r is watching.", app.name)
-        await LoneRecovery(engine, broker).run(stop, once)
+        await recovery.run(stop, once)

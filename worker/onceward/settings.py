@@ -68,6 +68,8 @@ class Settings(BaseSettings):
     dedupe_days: float = Field(7, ge=0, description="How long a command outlives its record. 0 keeps it for ever.")
     start_from: str | None = Field(None, description="For a source topic: earliest, latest, a time or group:NAME.")
     http: str | None = Field(None, description="HOST:PORT for /livez, /readyz and /metrics.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")
+    log_format: Literal["json", "text"] | None = Field(None, description="By default text on a terminal, else json.")
 
     def __init__(self, **given: Any) -> None:
         for name in given.keys() - type(self).model_fields.keys():

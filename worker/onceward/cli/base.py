@@ -15,6 +15,7 @@ import typer
 from onceward_contracts.problem import OncewardError, quote
 
 from ..errors import SetupError
+from ..ops.logs import printable as printable
 from ..settings import Settings
 
 if TYPE_CHECKING:
@@ -86,11 +87,6 @@ def _flag(name: str) -> inspect.Parameter:
     kind = field.annotation if field.annotation in (bool, int, float) else str
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-
-
-def printable(text: str) -> str:
-    """Users' text for a terminal: anything that could move the cursor or hide is spelled out."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def complain(error: OncewardError) -> None:

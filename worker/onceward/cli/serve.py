@@ -20,10 +20,11 @@ log = logging.getLogger("onceward")
 
 # After the drain time: flushing, releasing, and closing connections, exporters and the app's resources.
 GRACE_SECONDS = 8
-_LEASE_SETTINGS = ("create_topics", "partitions", "concurrency", "lease_seconds", "drain_seconds", "http")
+_LEASE_SETTINGS = ("create_topics", "partitions", "concurrency", "lease_seconds", "drain_seconds")
+_WATCHING_SETTINGS = ("http", "log_level", "log_format")
 
 
-@command("run", *_LEASE_SETTINGS, "session_seconds", "dedupe_days", "start_from")
+@command("run", *_LEASE_SETTINGS, *_WATCHING_SETTINGS, "session_seconds", "dedupe_days", "start_from")
 async def run(settings: Settings, target: AppArgument) -> None:
     """Run one worker of the app's group, until SIGTERM."""
     from ..run import run_worker
@@ -32,7 +33,7 @@ async def run(settings: Settings, target: AppArgument) -> None:
         await run_worker(load_app(target), settings, stop)
 
 
-@command("recover", *_LEASE_SETTINGS)
+@command("recover", *_LEASE_SETTINGS, *_WATCHING_SETTINGS)
 async def recover(
     settings: Settings,
     target: AppArgument,
@@ -50,7 +51,7 @@ def long_run(settings: Settings) -> Iterator[asyncio.Event]:
     """Set up logs, the collector and signals for a long run. The event is set by SIGTERM or Ctrl-C."""
     from ..ops import logs
 
-    logs.configure()
+    logs.configure(settings.log_level, settings.log_format)
     # A command's objects die by reference count, so frequent collections would only walk the living.
     gc.set_threshold(50_000, 20, 20)
     stop = asyncio.Event()

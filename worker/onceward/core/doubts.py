@@ -82,8 +82,8 @@ async def _reconcile(lane: "Lane", delivery: Delivery, handler: Handler, attempt
     ctx = Context(lane.session, command, attempt, tenure.epoch, engine.clock.now, attempt.key + ".")
     try:
         argument = await handler.argument(command, len(attempt.envelope.raw or b""))
-        with settlement.phase(delivery, "reconcile"):
-            verdict = await engine.invoker.call(lane, handler.reconcile, (ctx, argument), handler.timeout)
+        asking = engine.invoker.call(lane, handler.reconcile, (ctx, argument), handler.timeout)
+        verdict = await settlement.call_in_phase(delivery, "reconcile", asking)
         if isinstance(verdict, Applied):
             await settlement.succeed(lane, delivery, attempt, ctx, verdict.result, False, Basis("reconcile"))
             return True
@@ -111,8 +111,10 @@ async def retry_hook(lane: "Lane", debt: Debt) -> None:
     # Put off first, like a reconcile.
     settlement.write_hold(tenure.staging(), lane, hold)
     await tenure.barrier()
-    hooked = await settlement.run_hook(lane, hold.attempt, hold.record)
+    delivery = settlement.delivery_of(lane, hold.attempt, "recover")
+    hooked = await settlement.run_hook(lane, delivery, hold.attempt, hold.record)
     batch = tenure.staging()
+    lane.finish(batch, delivery, None)
     if hooked.error is None:
         batch.discharge(lane.session, HOLD, debt.key)
         settlement.write_hooked(batch, lane, hold.record, hooked)

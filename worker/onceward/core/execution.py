@@ -97,23 +97,9 @@ async def write_prefix(lane: "Lane", delivery: Delivery, attempt: Attempt) -> No
 def _call(lane: "Lane", delivery: Delivery, handler: Handler, argument: Any, ctx: Context) -> Any:
     engine, callee = lane.tenure.engine, handler.callee
     if_overdue = partial(_overdue, lane, handler, ctx._attempt) if callee.in_thread else None
-    call = engine.invoker.call(lane, callee, (ctx, argument), handler.timeout, if_overdue)
-    if delivery.span is None and not engine.observer.times_handlers:
-        return call
-    return _observed(lane, delivery, handler, call)
-
-
-async def _observed(lane: "Lane", delivery: Delivery, handler: Handler, call: Any) -> Any:
-    engine = lane.tenure.engine
-    began = engine.clock.monotonic()
-    if delivery.span is None:
-        value = await call
-    else:
-        with delivery.span.phase("handler"):
-            value = await call
-    if engine.observer.times_handlers:
-        engine.observer.handled(handler.kind, engine.clock.monotonic() - began)
-    return value
+    durations = engine.observer.handler_seconds.get(handler.kind)
+    call = engine.invoker.call(lane, callee, (ctx, argument), handler.timeout, if_overdue, durations)
+    return call if delivery.span is None else settlement.call_in_phase(delivery, "handler", call)
 
 
 def _overdue(lane: "Lane", handler: Handler, attempt: Attempt) -> None:
@@ -137,15 +123,14 @@ async def _fail(
     if isinstance(error, Refuse):
         throttle.worked()
     elif not isinstance(error, Retry):
-        with settlement.phase(delivery, "failure"):
-            log.error(
-                "The %r handler failed on command %r of session %r, in attempt %d.",
-                handler.kind,
-                attempt.command_id,
-                lane.session.id,
-                attempt.number,
-                exc_info=error,
-            )
+        log.error(
+            "The %r handler failed on command %r of session %r, in attempt %d.",
+            handler.kind,
+            attempt.command_id,
+            lane.session.id,
+            attempt.number,
+            exc_info=error,
+        )
         throttle.failed(has_failed_before=attempt.failures > 0)
 
     verdict = attempts.after_failure(attempt, error, handler.retries, handler.reconcile is not None)

@@ -44,15 +44,19 @@ class Invoker:
         arguments: tuple[Any, ...],
         timeout: float,
         if_overdue: Callable[[], None] | None = None,
+        durations: list[float] | None = None,
     ) -> Any:
         """The callee's value, or `Raised`. A thread cannot be stopped, so for one `if_overdue` is told instead.
 
         If the lane's tenure was cut meanwhile, this cancels the caller whatever the callee did.
         """
         deadlines = self._deadlines
-        deadlines[lane] = self._monotonic() + timeout
+        began = self._monotonic()
+        deadlines[lane] = began + timeout
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(SWEEP_SECONDS, self._sweep)
+            # It serves every lane, so it must not log under this one's trace.
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(SWEEP_SECONDS, self._sweep, context=contextvars.Context())
         try:
             if callee.in_thread:
                 value = await self._in_thread(lane, callee, arguments, if_overdue)
@@ -62,6 +66,8 @@ class Invoker:
             raise
         except BaseException as error:
             value = Raised(error)
+        if durations is not None:
+            durations.append(self._monotonic() - began)
         if deadlines.pop(lane, None) is None or type(value) is Raised:
             value = self._explain(lane, value, timeout)
         if lane.tenure.cut:

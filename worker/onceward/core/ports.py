@@ -91,6 +91,9 @@ class Span(Protocol):
     def phase(self, name: str) -> AbstractContextManager[object]:
         """A part of the work, current for as long as the block lasts."""
 
+    def failed(self, error_type: str) -> None:
+        """The work has failed, in the phase that is open if there is one. Never pass an exception's text."""
+
     def staged(self, fate: Fate, duplicate: bool) -> None:
         """Its writes have joined a commit."""
 
@@ -104,14 +107,15 @@ class Observer:
     """Hears what the core does. This one does nothing with it."""
 
     traces = False
-    times_handlers = False
+    # By kind, a list that takes the duration of each run of its handler.
+    handler_seconds: Mapping[str, list[float]] = {}
 
     def begin(self, operation: str, command: Command, envelope: Envelope, epoch: int) -> Span | None:
-        """Called only if `traces`. The operation is process, recover, reconcile, resolve or turn."""
-        return None
+        """Called only if `traces`, in the task that does the work, whose current context it sets.
 
-    def handled(self, kind: str, seconds: float) -> None:
-        """Called only if `times_handlers`."""
+        The operation is process, recover, reconcile, resolve or turn. Work that is not sampled has no span.
+        """
+        return None
 
     def committed(self, batches: Sequence[Batch], seconds: float) -> None:
         pass

@@ -92,6 +92,10 @@ class LoneRecovery:
         self.stopping = False
         self._consumer = RecoveryConsumer(engine, broker)
         self._keeper = Keeper(engine)
+        self._started = False
+
+    def has_started(self) -> bool:
+        return self._started
 
     async def run(self, stop: asyncio.Event, once: bool = False) -> None:
         """With `once`, return when every lease that has something to settle has had a pass or has a live holder."""
@@ -114,6 +118,7 @@ class LoneRecovery:
     async def _work(self, once: bool) -> None:
         engine = self.engine
         await self._consumer.start()
+        self._started = True
         engine.spawn(self._keeper.run())
         lease_seconds = engine.tuning.lease_seconds
         # A dead holder's lease takes one period to expire, and another to count as unheld.

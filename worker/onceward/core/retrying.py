@@ -42,7 +42,10 @@ class Vitals:
 
     def stalled(self) -> list[str]:
         """Waiting out an outage is not a stall, since a restart would not help."""
-        cutoff = self._monotonic() - STALL_SECONDS
+        return self.quiet_for(STALL_SECONDS)
+
+    def quiet_for(self, seconds: float) -> list[str]:
+        cutoff = self._monotonic() - seconds
         return [activity for activity, at in self._beats.items() if at < cutoff]
 
     def report(self, activity: str, outage: BaseException | None) -> None:

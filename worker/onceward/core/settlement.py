@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onceward_contracts import jsontext
 from onceward_contracts.endings import HookFailedError, StateNotSavedError, with_second_error
+from onceward_contracts.invocation import Refuse, Retry
 from onceward_contracts.limits import RESULT_BYTES_MAX
 from onceward_contracts.problem import OncewardError, WireError
 from onceward_contracts.records import HOLD, Attempt, Basis, Debt, Hold, Record, pack
@@ -52,6 +53,15 @@ def trace(lane: "Lane", delivery: Delivery, operation: str) -> None:
 
 def phase(delivery: Delivery, name: str) -> AbstractContextManager[object]:
     return _UNTRACED if delivery.span is None else delivery.span.phase(name)
+
+
+async def call_in_phase(delivery: Delivery, name: str, call: Awaitable[Any]) -> Any:
+    """Await a call of the invoker's. To refuse, or to ask for a retry, is not to fail."""
+    with phase(delivery, name):
+        value = await call
+        if delivery.span is not None and type(value) is Raised and not isinstance(value.error, Refuse | Retry):
+            delivery.span.failed(type(value.error).__name__)
+        return value
 
 
 def delivery_of(lane: "Lane", attempt: Attempt, operation: str) -> Delivery:
@@ -137,8 +147,7 @@ async def settle(
         # The hook may be what kills, so the disposition is made safe before it is tried.
         hooked = Hooked(error=HookFailedError("it was put off, since the command has killed workers").to_wire())
     elif record.raw and (attempt.has_hook or (handler is not None and handler.on_settled is not None)):
-        with phase(delivery, "on_settled"):
-            hooked = await run_hook(lane, attempt, record, state, changes)
+        hooked = await run_hook(lane, delivery, attempt, record, state, changes)
     fill = partial(_write, lane, delivery, attempt, record, ending.dead_letter, changes, state, hooked)
     if commit is None:
         fill(tenure.staging())
@@ -189,7 +198,12 @@ def write_hold(batch: Commit, lane: "Lane", hold: Hold) -> None:
 
 
 async def run_hook(
-    lane: "Lane", attempt: Attempt, record: Record, state: bytes | None = None, changes: Changes | None = None
+    lane: "Lane",
+    delivery: Delivery,
+    attempt: Attempt,
+    record: Record,
+    state: bytes | None = None,
+    changes: Changes | None = None,
 ) -> Hooked:
     """Run `on_settled` on top of the state and changes that are about to commit, and stage nothing."""
     tenure, session = lane.tenure, lane.session
@@ -213,7 +227,8 @@ async def run_hook(
         argument = await handler.argument(command, len(record.raw or b""))
         answer = Answer.from_wire(jsontext.load(answers.settled(record, attempt.envelope.source, False)))
         callee = Callee(partial(_inline, handler.on_settled.function))
-        value = await engine.invoker.call(lane, callee, (ctx, argument, answer), handler.timeout)
+        call = engine.invoker.call(lane, callee, (ctx, argument, answer), handler.timeout)
+        value = await call_in_phase(delivery, "on_settled", call)
         if type(value) is not Raised:
             return Hooked(ctx._changes, ctx._encoded_state())
         error = value.error

@@ -43,6 +43,10 @@ class Worker:
         safe = {partition: tenure.intake.safe_offset() for partition, tenure in self.engine.tenures.items()}
         return self._parting_offsets | {partition: offset for partition, offset in safe.items() if offset is not None}
 
+    def has_started(self) -> bool:
+        """The group has given it an assignment, even an empty one."""
+        return self._confirmed_at > float("-inf")
+
     def _is_member(self) -> bool:
         """Otherwise a worker that had lost the broker would keep its partitions for ever."""
         return self.engine.clock.monotonic() - self._confirmed_at < self.engine.tuning.session_seconds

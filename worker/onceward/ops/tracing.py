@@ -1,0 +1,138 @@
+"""The spans of a delivery, a turn, or a step of recovery. They hold ids and codes, and never a value."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import context, trace
+
+from onceward_contracts.problem import OncewardError, clip
+from onceward_contracts.records import Attempt, Envelope, Record
+from onceward_contracts.wire import Command, Headers
+
+from ..core.ports import Fate
+from ..kafka import spans
+from ..kafka.broker import KafkaBroker
+from .tracing_sampling import CarriedSpan, Gate, carried
+
+
+class Tracing:
+    def __init__(self, tracer: trace.Tracer, broker: KafkaBroker) -> None:
+        self.tracer = tracer
+        self.settlements = broker.topics["settlements"]
+        self._commands = broker.topics["commands"]
+        self._consumer = spans.operation("process", self._commands) | {"messaging.consumer.group.name": broker.group}
+        self._gate = Gate(tracer)
+
+    @contextmanager
+    def carrying(self) -> Iterator[None]:
+        """Tasks that are started inside this see their command's context as current."""
+        token = context.attach(trace.set_span_in_context(CarriedSpan()))
+        try:
+            yield
+        finally:
+            context.detach(token)
+
+    def begin(self, operation: str, command: Command, envelope: Envelope, epoch: int) -> "CommandSpan | None":
+        headers = envelope.trace
+        if self._gate.drops(headers):
+            return None
+        attributes = spans.identity(command.session_id, command.command_id)
+        attributes |= {"onceward.command.kind": clip(command.kind), "onceward.lease.epoch": epoch}
+        name, kind = f"{operation} {clip(command.kind)}", trace.SpanKind.INTERNAL
+        if operation == "process":
+            name, kind = f"process {self._commands}", trace.SpanKind.CONSUMER
+            attributes |= self._consumer | (spans.place(envelope.source) if envelope.source else {})
+        parent = spans.from_headers(headers)
+        producer = trace.get_current_span(parent).get_span_context()
+        links = [trace.Link(producer)] if producer.is_valid and operation == "process" else None
+        tracer = self.tracer if headers else self._gate.root_tracer
+        span = tracer.start_span(name, parent, kind, attributes, links)
+        own_headers = spans.to_headers(span)
+        carried.set(own_headers)
+        return CommandSpan(self, span, own_headers, operation, command) if span.is_recording() else None
+
+
+class CommandSpan:
+    def __init__(self, tracing: Tracing, span: trace.Span, headers: Headers, operation: str, command: Command) -> None:
+        self.trace = headers
+        self._tracing = tracing
+        self._span = span
+        self._inside = trace.set_span_in_context(span, context.Context())
+        self._operation = operation
+        self._command = command
+        self._phase: trace.Span | None = None
+        self._fate: Fate = None
+        self._duplicate = False
+        self._staged_ns = self._committed_ns = 0
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        name = f"handler {self._command.kind}" if name == "handler" else name
+        phase = self._phase = self._tracing.tracer.start_span(name, self._inside)
+        token = context.attach(trace.set_span_in_context(phase))
+        try:
+            yield
+        except asyncio.CancelledError:
+            # Its lease has ended, so no commit will come to end the whole.
+            self.failed("CancelledError")
+            phase.end()
+            self.end()
+            raise
+        finally:
+            self._phase = None
+            context.detach(token)
+            if phase.is_recording():
+                phase.end()
+
+    def failed(self, error_type: str) -> None:
+        for span in (self._phase, self._span):
+            if span is not None and span.is_recording():
+                spans.mark_failed(span, error_type)
+
+    def staged(self, fate: Fate, duplicate: bool) -> None:
+        self._fate, self._duplicate, self._staged_ns = fate, duplicate, time.time_ns()
+
+    def committed(self) -> None:
+        self._committed_ns = time.time_ns()
+
+    def end(self) -> None:
+        if not self._span.is_recording():
+            return
+        tracer, topic = self._tracing.tracer, self._tracing.settlements
+        if self._committed_ns:
+            tracer.start_span("commit", self._inside, start_time=self._staged_ns or None).end(self._committed_ns)
+            if self._is_answered():
+                # A client span, since the answer carries the context of the whole and not of this part.
+                tracer.start_span(
+                    f"send {topic}",
+                    self._inside,
+                    trace.SpanKind.CLIENT,
+                    spans.operation("send", topic),
+                    start_time=self._committed_ns,
+                ).end()
+            self._describe_fate()
+        self._span.end()
+
+    def _is_answered(self) -> bool:
+        fate = self._fate
+        if isinstance(fate, Attempt):
+            return fate.doubt_announced and self._operation in ("process", "recover")
+        return fate is not None and self._operation != "turn"
+
+    def _describe_fate(self) -> None:
+        fate, attributes = self._fate, spans.Attributes()
+        if isinstance(fate, Record):
+            attributes = {"onceward.disposition": fate.disposition or "none", "onceward.outcome": fate.outcome}
+            if fate.basis is not None:
+                attributes["onceward.basis"] = fate.basis.word_of
+        elif isinstance(fate, Attempt):
+            attributes = {"onceward.waits_for": "resolution" if fate.doubt_announced else "retry"}
+        elif fate is not None:
+            self.failed(fate.code if isinstance(fate, OncewardError) else type(fate).__name__)
+        if isinstance(fate, Record | Attempt) and fate.error is not None:
+            attributes["onceward.error.code"] = clip(fate.error["code"])
+        if self._duplicate:
+            attributes["onceward.duplicate"] = True
+        self._span.set_attributes(attributes)
