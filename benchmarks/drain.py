@@ -5,7 +5,7 @@ import signal
 import tempfile
 import time
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,12 +22,13 @@ WARM_UP_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Drain:
-    """`per_second` is over `timed_seconds`. `total_seconds` runs from launch, so it includes start-up."""
+    """`per_second` is over `timed_seconds`. The other two times run from launch, so they include start-up."""
 
     per_second: float
     timed_seconds: float
     total_seconds: float
     peak_rss_bytes: int
+    first_seconds: float
 
 
 @contextmanager
@@ -45,14 +46,19 @@ def running_worker(argv: Argv, env: Mapping[str, str]) -> Iterator[Process]:
 
 
 def time_drain(
-    argv: Argv, env: Mapping[str, str], topics: Topics, workload: Workload, patience_seconds: float = 60
+    argv: Argv,
+    env: Mapping[str, str],
+    topics: Topics,
+    workload: Workload,
+    patience_seconds: float = 60,
+    check: Callable[[Topics, Workload, float], list[int]] = check_answers,
 ) -> Drain:
     """Raises `WrongOutput` if the worker answers wrongly, exits, or is silent for `patience_seconds`."""
     launched = time.time()
     with running_worker(argv, env) as worker:
         peak_rss_bytes = _watch(worker, topics, workload.commands, patience_seconds)
         # The worker stays up for this, since its last transaction may still be open.
-        appended_ms = sorted(check_answers(topics, workload, patience_seconds))
+        appended_ms = sorted(check(topics, workload, patience_seconds))
 
     # The first answers were worked on before any clock outside could start, so they only start it.
     # What error remains is at most one of the worker's batches, against the length of the run.
@@ -61,7 +67,8 @@ def time_drain(
         raise ValueError(f"{workload.commands} commands were answered in one instant; time more of them.")
     timed_answers = len(appended_ms) - bisect_right(appended_ms, start_ms)
     timed_seconds = (end_ms - start_ms) / 1000
-    return Drain(timed_answers / timed_seconds, timed_seconds, end_ms / 1000 - launched, peak_rss_bytes)
+    first_seconds = appended_ms[0] / 1000 - launched
+    return Drain(timed_answers / timed_seconds, timed_seconds, end_ms / 1000 - launched, peak_rss_bytes, first_seconds)
 
 
 def _watch(worker: Process, topics: Topics, expected: int, patience_seconds: float) -> int:

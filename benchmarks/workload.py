@@ -176,6 +176,19 @@ def check_answers(topics: Topics, workload: Workload, patience_seconds: float = 
     )
 
 
+def check_rejections(topics: Topics, workload: Workload, patience_seconds: float = 30) -> list[int]:
+    """Like `check_answers`, for a workload of which every record must be rejected."""
+    appended_ms: dict[tuple[int, int], int] = {}
+    with closing(_committed_answers(topics, patience_seconds)) as answers:
+        for timestamp_ms, answer in answers:
+            if answer["type"] != "rejected":
+                raise WrongOutput(f"This should have been rejected: {answer}")
+            appended_ms.setdefault((answer["source"]["partition"], answer["source"]["offset"]), timestamp_ms)
+            if len(appended_ms) == workload.commands:
+                return list(appended_ms.values())
+    raise WrongOutput(f"Only {len(appended_ms)} of {workload.commands} records were rejected.")
+
+
 def _committed_answers(topics: Topics, patience_seconds: float) -> Iterator[tuple[int, dict]]:
     settings = {
         "bootstrap.servers": topics.bootstrap,

@@ -1,0 +1,50 @@
+"""Whether a large journal slows a worker, and whether pruning one does."""
+
+import asyncio
+from collections.abc import Iterator
+
+from benchmarks import ours
+from benchmarks.drain import time_drain
+from benchmarks.ours import Row, Servers
+from benchmarks.workload import Workload
+from onceward_contracts.wire import CommandKeys
+from onceward_journal import open_journal
+
+WORKLOAD = Workload(commands=400_000, kind="state")
+
+
+def fill(database: str, app: str, commands: int) -> None:
+    """Rows of a real record's size, spread through the index as the workload's own sessions would spread them."""
+
+    async def create() -> None:
+        await (await open_journal(database, app)).close()
+
+    asyncio.run(create())
+    prefixes = ",".join(CommandKeys(app, WORKLOAD.identity(number)[0]).prefix for number in range(WORKLOAD.sessions))
+    key = f"(('{{{prefixes}}}'::text[])[n % {WORKLOAD.sessions} + 1] || left(md5(n::text), 24))::uuid"
+    ours.sql(
+        database,
+        f'INSERT INTO "onceward_{app}".commands'
+        f" SELECT {key}, n, repeat('r', 400)::bytea FROM generate_series(1, {commands}) n",
+        f'INSERT INTO "onceward_{app}".tallies (at_ms, partition, kind, disposition, count, keys)'
+        f" SELECT n / 500, n / 500 % 16, 'state', 'applied', count(*), string_agg({key}::text, ' ')"
+        f" FROM generate_series(1, {commands}) n GROUP BY n / 500, n / 500 % 16",
+        "VACUUM ANALYZE",
+        "CHECKPOINT",
+    )
+
+
+def measure(servers: Servers) -> Iterator[Row]:
+    rates = []
+    for commands, env in ((500_000, {}), (5_000_000, {}), (500_000, {"ONCEWARD_DEDUPE_DAYS": "0.00001"})):
+        with ours.prepared(servers, WORKLOAD) as (topics, database):
+            fill(database, topics.name, commands)
+            result = time_drain(*ours.launch(topics, database, env), topics, WORKLOAD)
+            left = ours.sql(
+                database, f'SELECT coalesce(sum(count), 0) FROM "onceward_{topics.name}".tallies WHERE at_ms < 1e9'
+            )
+        rates.append(result.per_second)
+        figure = (
+            f"{ours.rate(result)} ({rates[-1] / rates[0]:.0%}); first answer {result.first_seconds:.2f} s from launch"
+        )
+        yield f"A journal of {commands:,}" + (f", while {commands - left:,} were pruned" if env else ""), figure

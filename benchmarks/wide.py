@@ -1,0 +1,60 @@
+"""Shapes of work other than the one that is compared, and each feature in turn."""
+
+import tempfile
+from collections.abc import Iterator
+
+from benchmarks import ours
+from benchmarks.drain import time_drain
+from benchmarks.ours import Row, Servers
+from benchmarks.workload import Workload, check_rejections
+from tests.servers import Proxy
+
+
+def _state(commands: int = 200_000, **shape) -> Workload:
+    return Workload(commands=commands, kind="state", **shape)
+
+
+SHAPES = {
+    "The compared work, `state`": _state(),
+    "One hot session": _state(sessions=1),
+    "One hot session, `at_most_once`": Workload(commands=5000, sessions=1, kind="at_most_once"),
+    "Every command a new session": _state(100_000, sessions=100_000),
+    "Payloads of 100 kB": _state(6000, payload_bytes=100_000),
+    "State of 100 kB": Workload(commands=6000, kind="large_state"),
+    "pydantic payloads": Workload(commands=200_000, kind="typed"),
+    "99% duplicates": _state(redelivered=0.99),
+    "1 partition": _state(partitions=1),
+    "256 partitions": _state(partitions=256),
+}
+FEATURES = {
+    "`def` handlers, `at_most_once`": Workload(commands=60_000, kind="threaded"),
+    "`idempotent`": Workload(commands=100_000, kind="idempotent"),
+    "`transaction`": Workload(commands=10_000, kind="transaction"),
+    "Every command raises `Retry` once": Workload(commands=15_000, kind="retried"),
+    "Every command sets a timer and cancels one": Workload(commands=100_000, kind="timer"),
+    "Concurrency and rate limits, never reached": Workload(commands=150_000, kind="limited"),
+}
+
+
+def slow_handler(servers: Servers) -> Iterator[Row]:
+    result = ours.drain(servers, Workload(commands=50_000, partitions=1, redelivered=0, kind="slow"))
+    yield "A 50 ms handler on one partition", f"{ours.rate(result)} ({result.per_second / 5120:.0%} of 5,120)"
+
+
+def shapes(servers: Servers) -> Iterator[Row]:
+    for title, workload in SHAPES.items():
+        yield title, ours.rate(ours.drain(servers, workload))
+    malformed = Workload(commands=100_000, kind="")
+    yield "All malformed", ours.rate(ours.drain(servers, malformed, check=check_rejections))
+    for workload in (_state(), Workload(commands=80_000, kind="at_most_once")):
+        with tempfile.TemporaryDirectory() as folder:
+            on_sqlite = ours.drain(servers, workload, {"ONCEWARD_JOURNAL": f"sqlite:///{folder}/journal.db"})
+        yield f"SQLite, `{workload.kind}`", ours.rate(on_sqlite)
+        with ours.prepared(servers, workload) as (topics, database), Proxy(database, delay_seconds=0.0005) as proxy:
+            delayed = time_drain(*ours.launch(topics, proxy.address), topics, workload)
+        yield f"1 ms more to the journal and back, `{workload.kind}`", ours.rate(delayed)
+
+
+def features(servers: Servers) -> Iterator[Row]:
+    for title, workload in FEATURES.items():
+        yield title, ours.rate(ours.drain(servers, workload))
