@@ -3,6 +3,8 @@
 import logging
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from onceward_contracts.errors import EnduringEffectError
 from onceward_contracts.invocation import Applied, NotApplied
 from onceward_contracts.problem import OncewardError
@@ -13,7 +15,7 @@ from onceward_contracts.wire import decode_command
 
 from ..context import Context
 from . import settlement
-from .delivery import Delivery
+from .delivery import Cell, Delivery
 from .invoker import Raised
 from .program import Handler
 from .retrying import backoff_seconds
@@ -111,10 +113,16 @@ async def retry_hook(lane: "Lane", debt: Debt) -> None:
     # Put off first, like a reconcile.
     settlement.write_hold(tenure.staging(), lane, hold)
     await tenure.barrier()
-    delivery = settlement.delivery_of(lane, hold.attempt, "recover")
+    # Only to trace it. The command is settled, so no real delivery may share this empty cell.
+    envelope = replace(hold.attempt.envelope)
+    delivery = Delivery(envelope, decode_command(envelope.raw), hold.attempt.key, Cell())
+    if tenure.engine.observer.traces:
+        settlement.trace(lane, delivery, "recover")
     hooked = await settlement.run_hook(lane, delivery, hold.attempt, hold.record)
     batch = tenure.staging()
-    lane.finish(batch, delivery, None)
+    if delivery.span is not None:
+        delivery.span.staged(None, False)
+        batch.spans.append(delivery.span)
     if hooked.error is None:
         batch.discharge(lane.session, HOLD, debt.key)
         settlement.write_hooked(batch, lane, hold.record, hooked)

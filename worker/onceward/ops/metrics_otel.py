@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
 
@@ -29,7 +30,9 @@ async def feed(metrics: Metrics) -> None:
 def _instruments() -> dict[Metric, Histogram]:
     meter = get_meter("onceward", version("onceward"))
     for metric in (*COUNTERS, *GAUGES):
-        create = meter.create_observable_counter if metric in COUNTERS else meter.create_observable_gauge
+        create: Callable[..., object] = (
+            meter.create_observable_counter if metric in COUNTERS else meter.create_observable_gauge
+        )
         create(metric.name, [partial(_observe, metric)], metric.unit, metric.description)
     return {
         metric: meter.create_histogram(
