@@ -1,14 +1,15 @@
 """Connections to PostgreSQL, and the translation of their errors."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 
 from .errors import JournalError, JournalUnavailableError
+from .postgres_url import malformed, read_url
 
 CONNECT_SECONDS = 10
 # Classes of SQLSTATE that pass: connection, read-only standby, rollback, resources, locks, shutdown, I/O.
@@ -20,14 +21,9 @@ class Pool:
     """Unlike asyncpg's pool, it spends no round trip on a reset, and never waits on a broken connection."""
 
     def __init__(self, url: str, size: int) -> None:
-        base, _, query = url.partition("?")
-        options = dict(parse_qsl(query))
+        self._url, self.address, through_pgbouncer = read_url(url)
         # Transaction pooling moves a client between backends, which know nothing of its statements.
-        self._cached_statements = 0 if options.pop("pgbouncer", "false") == "true" else 100
-        self._url = f"{base}?{urlencode(options)}" if options else base
-        # A password with a stray "?" in it puts the host after that mark.
-        self.address = url.rpartition("@")[2] if "@" in query and "password" not in options else base
-        self.address = self.address.rpartition("@")[2].partition("?")[0].removeprefix("postgresql://")
+        self._cached_statements = 0 if through_pgbouncer else 100
         self._idle: list[asyncpg.Connection[Any]] = []
         self._room = asyncio.Semaphore(size)
         self._has_connected = False
@@ -54,19 +50,19 @@ class Pool:
         except asyncpg.ClientConfigurationError as error:
             if "sslmode" in str(error) or "certificate" in str(error):
                 raise JournalError(self.address, f"{error}.") from None
-            raise self._malformed() from None
+            raise malformed() from None
+        except ssl.SSLError as error:
+            # A failed verification is a ValueError too, and says nothing about the URL.
+            fault = JournalUnavailableError if self._has_connected else JournalError
+            raise fault(self.address, f"TLS failed ({error}).") from None
         except ValueError:
             # asyncpg would quote the part that it could not read, which is often the password.
-            raise self._malformed() from None
+            raise malformed() from None
         except DATABASE_ERRORS as error:
             # Once it has worked, a refusal is an outage: a restart, a failover, or a rotated password.
             raise self.translated(error, passing=self._has_connected) from error
         self._has_connected = True
         return connection
-
-    def _malformed(self) -> JournalError:
-        reason = "the URL is malformed. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded."
-        return JournalError(self.address, reason)
 
     def translated(self, error: BaseException, passing: bool = False) -> JournalError:
         if isinstance(error, asyncpg.PostgresError):
