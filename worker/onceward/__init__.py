@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         StillPendingError,
     )
     from .settings import Settings
+    from .source import SourceRecord
 
 __all__ = [
     "Answer",
@@ -44,6 +45,7 @@ __all__ = [
     "RejectedError",
     "Retry",
     "Settings",
+    "SourceRecord",
     "StillPendingError",
 ]
 
@@ -53,6 +55,7 @@ _MODULES = (
     "onceward_contracts.wire",
     "onceward.errors",
     "onceward.context",
+    "onceward.source",
     "onceward.settings",
     "onceward.app",
     "onceward.client",

@@ -19,7 +19,7 @@ from onceward_contracts.wire import Command
 from .core.program import Callee, Handler, Program
 from .errors import SetupError
 from .payloads import Shape
-from .settings import check_app_name
+from .settings import check_app_name, check_topic_name
 
 if TYPE_CHECKING:
     from .core.direct import DirectHosts
@@ -74,10 +74,15 @@ class CommandHandler(Generic[Parameters, Returned]):
 
 
 class App:
-    """A named set of handlers. `lifespan(app)` is an async context manager around the app's own resources."""
+    """A named set of handlers. `lifespan(app)` is an async context manager around the app's own resources.
 
-    def __init__(self, name: str, *, lifespan: Lifespan | None = None) -> None:
+    `source` names an existing topic in a format of its own, which `@app.decode` turns into commands.
+    """
+
+    def __init__(self, name: str, *, source: str | None = None, lifespan: Lifespan | None = None) -> None:
         self.name = check_app_name(name)
+        self.source = source if source is None else check_topic_name(source)
+        self.decoder: Callee | None = None
         self.program = Program(name)
         self.handlers: dict[str, CommandHandler[..., Any]] = {}
         self._lifespan = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
@@ -140,6 +145,15 @@ class App:
             return declared
 
         return declare
+
+    def decode(self, decoder: Function) -> Function:
+        """Declare `decoder(record)`, which gives `record.command(...)`, or `None` to skip a record of the source."""
+        if self.source is None:
+            raise SetupError('A decoder needs a topic to read, as in App("mailer", source="signups").')
+        if self.decoder is not None:
+            raise SetupError(f"The app {self.name!r} already has a decoder.")
+        self.decoder = callee_of(decoder, ("record",))
+        return decoder
 
     def _check_kind(self, kind: str) -> None:
         if not isinstance(kind, str):

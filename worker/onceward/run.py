@@ -18,6 +18,7 @@ from .core.worker import Worker
 from .errors import SetupError
 from .kafka.broker import KafkaBroker
 from .ops.telemetry import Telemetry
+from .relay import relaying
 from .settings import Settings
 
 log = logging.getLogger("onceward")
@@ -29,7 +30,7 @@ async def _wired(app: App, settings: Settings, stop: asyncio.Event, role: type[R
     if not app.program.handlers:
         raise SetupError(f"The app {app.name!r} has no handlers, so it would reject every command.")
     vitals = Vitals(time.monotonic)
-    broker = KafkaBroker(app.name, settings, vitals)
+    broker = KafkaBroker(app.name, settings, vitals, app.source)
     telemetry = Telemetry(serves_http=settings.http is not None)
     probes = None
     async with AsyncExitStack() as resources:
@@ -62,6 +63,8 @@ async def _wired(app: App, settings: Settings, stop: asyncio.Event, role: type[R
         process = role(engine, broker)
         if probes is not None:
             probes.has_started = process.has_started
+        if role is Worker:
+            await resources.enter_async_context(relaying(app, settings, engine, broker, stop))
         yield process
 
 

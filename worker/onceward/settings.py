@@ -114,6 +114,10 @@ class Settings(BaseSettings):
             raise SetupError("Each of the five topics needs a name of its own.")
         return topics
 
+    def source_group(self, app: str) -> str:
+        """The consumer group that reads an app's source topic."""
+        return f"{self.group or app}.source"
+
     def tuning(self) -> Tuning:
         return Tuning(
             concurrency=self.concurrency,
@@ -131,6 +135,12 @@ def flag(name: str) -> str:
 def check_app_name(name: str) -> str:
     if not _APP_NAME.fullmatch(name):
         raise SetupError(f"The app name {quote(name)} must be 1 to 54 letters, digits, dots, dashes or underscores.")
+    return name
+
+
+def check_topic_name(name: str) -> str:
+    if not (isinstance(name, str) and re.fullmatch(_TOPIC, name)):
+        raise SetupError(f"The topic {quote(str(name))} must be 1 to 249 letters, digits, dots, dashes or underscores.")
     return name
 
 

@@ -1,9 +1,9 @@
 """The `onceward` command: arguments in, text out."""
 
-from . import serve
+from . import demo, dev, serve
 from .base import cli
 
-__all__ = ["cli", "main", "serve"]
+__all__ = ["cli", "demo", "dev", "main", "serve"]
 
 
 def main() -> None:

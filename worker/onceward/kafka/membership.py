@@ -41,12 +41,21 @@ def _own_assignor() -> type:
 
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, connection: Connection, topic: str, group: str, session_seconds: float, vitals: Vitals) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        topic: str,
+        group: str,
+        session_seconds: float,
+        vitals: Vitals,
+        activity: str = "keeping in the group",
+    ) -> None:
         self._connection = connection
         self._topic = topic
         self._group = group
         self._session_seconds = session_seconds
         self._vitals = vitals
+        self._activity = activity
         self._assignor = _own_assignor()
         self._consumer: Any = None
         self._member: Member | None = None
@@ -58,7 +67,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._member = member
         try:
             while True:
-                await self._vitals.persist("keeping in the group", self._poll)
+                await self._vitals.persist(self._activity, self._poll)
         finally:
             await self._close()
 

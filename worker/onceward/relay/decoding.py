@@ -1,0 +1,127 @@
+"""Runs an app's decoder over records, and turns what it gives into messages."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onceward_contracts import ValidationError, members
+from onceward_contracts.invocation import Refuse, Retry
+from onceward_contracts.problem import OncewardError, WireError
+from onceward_contracts.records import Envelope, Message
+from onceward_contracts.rules import answers
+from onceward_contracts.wire import Source, decode_command, encode_command
+
+from ..core.intake import read_headers
+from ..core.invoker import Raised
+from ..core.program import Callee, Program
+from ..source import SourceRecord
+
+DECODE_SECONDS = 60
+
+
+@dataclass(eq=False)
+class DecoderFailedError(OncewardError):
+    code = "DECODER_FAILED"
+    exception: str
+
+    def prose(self) -> str:
+        return f"The app's decoder raised {self.exception} on this record. The worker's log has the traceback."
+
+
+@dataclass(slots=True)
+class Decoded:
+    """A record, as a command to forward, a rejection, a skip (no messages), or a wish to see it again later."""
+
+    record: SourceRecord
+    messages: Sequence[Message] = ()
+    is_command: bool = False
+    # Why it is rejected, unless the decoder meant to refuse it.
+    failure: BaseException | None = None
+    retry_after: float | None = None
+
+
+class Decoder:
+    def __init__(self, callee: Callee, program: Program) -> None:
+        self._callee = callee
+        self._handlers = program.handlers
+
+    async def decode(self, records: Sequence[SourceRecord]) -> list[Decoded]:
+        """In order, and no further than the first record that is to be tried again."""
+        function = self._callee.function
+        if self._callee.in_thread:
+            results = await asyncio.to_thread(_call_each, function, records)
+        else:
+            results = await _await_each(function, records)
+        return [await self._judge(record, result) for record, result in zip(records, results, strict=False)]
+
+    async def _judge(self, record: SourceRecord, result: Any) -> Decoded:
+        if result is None:
+            return Decoded(record)
+        if type(result) is not Raised:
+            try:
+                session_id, raw = await self._checked(result)
+            except OncewardError as error:
+                result = Raised(error)
+            else:
+                return Decoded(record, [answers.forward(session_id.encode(), _envelope(record, raw), None)], True)
+        cause = result.error
+        if isinstance(cause, Retry):
+            return Decoded(record, retry_after=cause.after)
+        rejection = answers.rejected(_envelope(record, record.value), _published(cause))
+        return Decoded(record, rejection, failure=None if isinstance(cause, Refuse) else cause)
+
+    async def _checked(self, result: object) -> tuple[str, bytes]:
+        """Judged here as the worker would judge it, since only here are the original bytes at hand."""
+        if not isinstance(result, Mapping):
+            raise ValidationError("command", f"must be record.command(...) or None, not {type(result).__name__}")
+        raw = encode_command(result)
+        command = decode_command(raw)
+        if command.lease_epoch is not None:
+            raise ValidationError("lease_epoch", "cannot be set by a decoder, since the source has no leases")
+        if command.kind not in self._handlers:
+            raise members.unknown_kind(command.kind, self._handlers)
+        await self._handlers[command.kind].argument(command, len(raw))
+        return command.session_id, raw
+
+
+def _call_each(function: Callable[[SourceRecord], Any], records: Sequence[SourceRecord]) -> list[Any]:
+    results = []
+    for record in records:
+        try:
+            results.append(function(record))
+        except Retry as retry:
+            return [*results, Raised(retry)]
+        except Exception as error:
+            results.append(Raised(error))
+    return results
+
+
+async def _await_each(function: Callable[[SourceRecord], Any], records: Sequence[SourceRecord]) -> list[Any]:
+    results = []
+    for record in records:
+        try:
+            async with asyncio.timeout(DECODE_SECONDS):
+                results.append(await function(record))
+        except Retry as retry:
+            return [*results, Raised(retry)]
+        except (Exception, asyncio.CancelledError) as error:
+            # A cancellation that leaks from the decoder's own tasks is its failure, and not our end.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from error
+            results.append(Raised(error))
+    return results
+
+
+def _envelope(record: SourceRecord, raw: bytes | None) -> Envelope:
+    envelope = Envelope(raw, record.key)
+    if record.headers:
+        read_headers(record.headers, envelope)
+    envelope.source = Source(topic=record.topic, partition=record.partition, offset=record.offset)
+    return envelope
+
+
+def _published(error: BaseException) -> WireError:
+    if isinstance(error, Refuse):
+        return error.error
+    return (error if isinstance(error, OncewardError) else DecoderFailedError(type(error).__name__)).to_wire()
