@@ -3,7 +3,7 @@ TEST_WORKERS ?= 3
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 
-.PHONY: setup lock lint test demo bench
+.PHONY: setup lock lint test demo bench test-collector image validate-deploy
 
 setup: $(INSTALLED)
 
@@ -35,3 +35,14 @@ demo: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Outside `make test`, since the first run compiles the OpenTelemetry Collector.
+test-collector: setup
+	$(BIN)/python -m tests.collector
+	$(BIN)/pytest tests/telemetry/through_collector.py $(ARGS)
+
+image:
+	deploy/build-image.sh $(ARGS)
+
+validate-deploy: setup
+	deploy/validate.sh $(ARGS)

@@ -49,7 +49,7 @@ class Pool:
             )
         except asyncpg.ClientConfigurationError as error:
             if "sslmode" in str(error) or "certificate" in str(error):
-                raise JournalError(self.address, f"{error}.") from None
+                raise JournalError(self.address, f"{error.args[0]}.") from None
             raise malformed() from None
         except ssl.SSLError as error:
             # A failed verification is a ValueError too, and says nothing about the URL.

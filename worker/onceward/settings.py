@@ -92,6 +92,14 @@ class Settings(BaseSettings):
             raise ValueError("write HOST:PORT, with no scheme before it")
         return ",".join(addresses)
 
+    @pydantic.field_validator("oauth_token", mode="before")
+    @classmethod
+    def _check_hook(cls, hook: object) -> object:
+        # Given a token by mistake, pydantic would quote it as a module that it could not find.
+        if isinstance(hook, str) and not re.fullmatch(r"[\w.]+:[\w.]+", hook):
+            raise ValueError("write MODULE:FUNCTION, naming a function that gives a token")
+        return hook
+
     def with_changes(self, **changes: Any) -> Self:
         return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 

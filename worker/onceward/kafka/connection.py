@@ -26,10 +26,15 @@ _REFUSALS = (
 )
 _BAD_CREDENTIALS = (
     errors.AuthenticationFailedError,
-    errors.IllegalSaslStateError,
     errors.SaslAuthenticationFailed,
     errors.UnsupportedSaslMechanismError,
 )
+_HANGS_UP = {
+    "PLAINTEXT": "if its port wants TLS or SASL",
+    "SSL": "if its port has no TLS, wants SASL, or wants a client certificate that it trusts",
+    "SASL_PLAINTEXT": "if its port wants TLS",
+    "SASL_SSL": "if its port has no TLS, or wants a client certificate that it trusts",
+}
 
 
 class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
@@ -76,10 +81,15 @@ class Connection:
                 async with asyncio.timeout(CONNECT_SECONDS):
                     connection = await create_conn(host, port, client_id="onceward", **self._security)
                     try:
-                        await connection.send(MetadataRequest([]))
+                        cluster = await connection.send(MetadataRequest([]))
                     finally:
                         connection.close()
+                # aiokafka takes a refusal of its token for success. The broker then answers once, with nothing.
+                if not cluster.brokers and "sasl_oauth_token_provider" in self._security:
+                    raise errors.AuthenticationFailedError("the OAuth token was not accepted")
                 return
+            except errors.IllegalSaslStateError:
+                raise BrokerError(self.address, "that port takes no SASL credentials.") from None
             except _BAD_CREDENTIALS as error:
                 raise BrokerError(self.address, f"it refused the credentials ({_describe(error)}).") from None
             except ssl.SSLError as error:
@@ -88,7 +98,10 @@ class Connection:
                 failure = error
         assert failure is not None
         protocol = self._security["security_protocol"]
-        raise BrokerUnavailableError(self.address, f"no broker answered over {protocol} ({_describe(failure)}).")
+        reason = f"no broker answered over {protocol} ({_describe(failure)})."
+        if isinstance(failure, errors.KafkaConnectionError | ConnectionResetError):
+            reason += f" A broker hangs up like this {_HANGS_UP[protocol]}."
+        raise BrokerUnavailableError(self.address, reason)
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -134,6 +147,8 @@ def _describe(error: BaseException) -> str:
 
 def _security_options(settings: Settings) -> dict[str, Any]:
     has_credentials = bool(settings.sasl_username or settings.sasl_password or settings.oauth_token)
+    if settings.tls_key and not settings.tls_cert:
+        raise SetupError(f"A client key needs its certificate: give {flag('tls_cert')}.")
     has_files = bool(settings.tls_ca or settings.tls_cert)
     protocol = settings.security_protocol or ("SASL_SSL" if has_credentials else "SSL" if has_files else "PLAINTEXT")
     options: dict[str, Any] = {"security_protocol": protocol}
@@ -162,6 +177,8 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
         if settings.tls_cert:
             context.load_cert_chain(settings.tls_cert, settings.tls_key, password)
     except OSError as error:
-        reason = f"The TLS files cannot be loaded ({_describe(error)}). They must be PEM, with the key's password."
+        reason = (
+            f"The TLS files cannot be loaded ({_describe(error)}). They must be PEM, with the key and its password."
+        )
         raise SetupError(reason) from None
     return context
