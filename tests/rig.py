@@ -113,6 +113,10 @@ class Rig:
 
     def records(self, topic):
         """All that a topic holds now, such as "settlements" or "dead-letters", read by another client."""
+        return list(self.stream(topic))
+
+    def stream(self, topic):
+        """`records`, one at a time."""
         name = f"{self.name}.{topic}"
         config = {
             "bootstrap.servers": self.bootstrap,
@@ -125,15 +129,15 @@ class Rig:
         with closing(Consumer(config)) as consumer:
             unread = set(consumer.list_topics(name, timeout=PATIENCE_SECONDS).topics[name].partitions)
             consumer.assign([TopicPartition(name, partition, OFFSET_BEGINNING) for partition in unread])
-            found, deadline = [], time.monotonic() + PATIENCE_SECONDS
+            deadline = time.monotonic() + PATIENCE_SECONDS
             while unread:
                 assert time.monotonic() < deadline, f"{name} could not be read to its end"
                 for record in consumer.consume(10_000, timeout=0.02):
                     if record.error() is None:
-                        found.append(record)
+                        yield record
+                        deadline = time.monotonic() + PATIENCE_SECONDS
                     elif record.error().name() == "_PARTITION_EOF":
                         unread.discard(record.partition())
-            return found
 
     async def read(self, topic="settlements", at_least=0):
         """A topic's records as JSON, once it has so many."""
