@@ -84,6 +84,8 @@ def known_members(value: Mapping[str, Any], allowed: Collection[str], parent: st
 
 def unknown_kind(kind: str, allowed: Collection[str]) -> UnknownKindError:
     reason = f"is {quote(kind)}, which has no handler here"
+    if kind in BUILT_IN_KINDS:
+        reason = f"is {quote(kind)}, a built-in kind that needs a turn function, and this app has no @app.turn"
     return UnknownKindError("command_kind", reason, sorted(allowed), suggest(kind, allowed))
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from .settings import Settings
     from .source import SourceRecord
+    from .turns import Gate, Turn
 
 __all__ = [
     "Answer",
@@ -33,6 +34,7 @@ __all__ = [
     "Event",
     "Failure",
     "FailureKind",
+    "Gate",
     "GateResponse",
     "NoOp",
     "NotApplied",
@@ -47,6 +49,7 @@ __all__ = [
     "Settings",
     "SourceRecord",
     "StillPendingError",
+    "Turn",
 ]
 
 # Lightest first. A name loads only the modules up to its own, so `onceward --help` needs no Kafka library.
@@ -59,6 +62,7 @@ _MODULES = (
     "onceward.settings",
     "onceward.app",
     "onceward.client",
+    "onceward.turns",
 )
 
 if not TYPE_CHECKING:

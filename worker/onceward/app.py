@@ -2,10 +2,10 @@
 
 import inspect
 import typing
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 import pydantic
 
@@ -23,11 +23,13 @@ from .settings import check_app_name, check_topic_name
 
 if TYPE_CHECKING:
     from .core.direct import DirectHosts
+    from .turns import GateHandler, Step
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 Function = TypeVar("Function", bound=Callable[..., Any])
 Lifespan = Callable[["App"], AbstractAsyncContextManager[object]]
+TurnEffects = Literal["at_most_once", "idempotent"]
 
 
 class Check(Protocol):
@@ -85,6 +87,7 @@ class App:
         self.decoder: Callee | None = None
         self.program = Program(name)
         self.handlers: dict[str, CommandHandler[..., Any]] = {}
+        self.gates: dict[str, GateHandler] = {}
         self._lifespan = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
         self._direct: DirectHosts | None = None
 
@@ -115,8 +118,8 @@ class App:
         _check_choice("on_doubt", on_doubt, ["park", "continue"])
         limits = {"timeout": timeout, "concurrency": concurrency, "rate": rate, "pause_after": pause_after}
         for name, limit in limits.items():
-            if (limit is not None or name == "timeout") and not (isinstance(limit, int | float) and limit > 0):
-                raise SetupError(f"{name} must be a number above zero, not {limit!r}.")
+            if limit is not None or name == "timeout":
+                _check_positive(name, limit)
         if retries is not None and retries < 0:
             raise SetupError(f"retries must be zero or more, not {retries!r}.")
         mode = MODES[effects]
@@ -155,6 +158,71 @@ class App:
         self.decoder = callee_of(decoder, ("record",))
         return decoder
 
+    @overload
+    def turn(self, function: Function, /) -> Function: ...
+
+    @overload
+    def turn(
+        self, *, effects: TurnEffects = ..., timeout: float = ..., concurrency: int = ...
+    ) -> Callable[[Function], Function]: ...
+
+    def turn(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        effects: TurnEffects = "at_most_once",
+        timeout: float = 3600,
+        concurrency: int = 256,
+    ) -> Any:
+        """Declare `function(turn, blocks)`, which runs for each input, and so serve the five built-in kinds.
+
+        `concurrency` is how many turns one worker runs at once. An `idempotent` turn whose worker died runs again.
+        """
+        from . import turns
+
+        _check_positive("concurrency", concurrency)
+
+        def declare(function: Function) -> Function:
+            if BUILT_IN_KINDS & self.program.handlers.keys():
+                raise SetupError(f"The app {self.name!r} already has a turn function.")
+            step = _step_of(function, "input", ("turn", "blocks"), effects, timeout)
+            turns.install(self.program, turns.Script(step, concurrency, self.gates))
+            return function
+
+        return declare if function is None else declare(function)
+
+    def gate(
+        self,
+        name: str,
+        *,
+        actions: Sequence[str] = (),
+        values: Any = None,
+        authorize: Callable[..., Any] | None = None,
+        on_expiry: str | None = None,
+        effects: TurnEffects = "at_most_once",
+        timeout: float = 3600,
+    ) -> Callable[[Callable[..., Any]], "GateHandler"]:
+        """Declare `handler(turn, response, data)`, which carries a turn on when this gate is answered.
+
+        `values` is the type of a response's values, or a mapping from action to type. `authorize(principal,
+        response, data)` says who may answer. An expired gate takes the action `on_expiry`, or else ends its turn.
+        """
+        from . import turns
+
+        if not isinstance(name, str):
+            raise SetupError('Name the gate, as in @app.gate("refund", actions=["approve", "deny"]).')
+        vets = authorize and callee_of(authorize, ("principal", "response", "data")).function
+
+        def declare(function: Callable[..., Any]) -> "GateHandler":
+            if name in self.gates:
+                raise SetupError(f"The gate {quote(name)} already has a handler.")
+            step = _step_of(function, name, ("turn", "response", "data"), effects, timeout)
+            handler = self.gates[name] = turns.GateHandler(function, step, name, actions, values, vets, on_expiry)
+            return handler
+
+        return declare
+
     def _check_kind(self, kind: str) -> None:
         if not isinstance(kind, str):
             raise SetupError('Name the kind, as in @app.command("charge").')
@@ -173,6 +241,25 @@ class App:
         self._direct = self._direct or DirectHosts(self.program, self.lifespan)
         async with self._direct.open(journal_url, session_id) as provider:
             yield provider
+
+
+def _step_of(
+    function: Callable[..., Any], name: str, parameters: tuple[str, ...], effects: TurnEffects, timeout: float
+) -> "Step":
+    from .turns import Step
+
+    _check_choice("effects", effects, list(typing.get_args(TurnEffects)))
+    _check_positive("timeout", timeout)
+    callee = callee_of(function, parameters)
+    if callee.in_thread:
+        raise SetupError(f"{_name(function)} must be an `async def`, since an interrupt cannot stop a thread.")
+    shape = shape_of(function, len(parameters) - 1, name, parameters[-1])
+    return Step(callee.function, shape, MODES[effects].repeatable, timeout)
+
+
+def _check_positive(name: str, limit: object) -> None:
+    if not (isinstance(limit, int | float) and limit > 0):
+        raise SetupError(f"{name} must be a number above zero, not {limit!r}.")
 
 
 def _check_choice(name: str, given: str, allowed: list[Any]) -> None:

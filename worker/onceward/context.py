@@ -92,7 +92,9 @@ class Scope:
 class Context(Scope):
     """One command's view of its session. What is done to it commits with `applied` or `no_op`, or not at all."""
 
-    __slots__ = ("_attempt", "_command", "_db", "_state", "_stored_state", "lease_epoch")
+    __slots__ = ("_attempt", "_command", "_db", "_lane", "_state", "_stored_state", "lease_epoch")
+    # For an extension's handler, which may have work beside the lane to start or stop. Hooks have none.
+    _lane: Any
 
     def __init__(
         self,

@@ -155,7 +155,8 @@ def _disposition(fate: Fate, duplicate: bool) -> Disposition:
     if isinstance(fate, Attempt):
         disposition, failed = Disposition(*names), fate.doubt_announced
     else:
-        interrupted = fate.kind == Kind.INTERRUPT and fate.disposition == "applied" and not duplicate
+        # Only one that stopped something has a result. With no attempt id, it has no disposition to tell by.
+        interrupted = fate.kind == Kind.INTERRUPT and fate.result is not None and not duplicate
         kind = DispositionKind(fate.disposition) if fate.disposition else None
         result = jsontext.load(fate.result) if fate.result else None
         disposition, failed = (

@@ -73,6 +73,7 @@ async def run(
             await tenure.until_valid()
 
     ctx = Context(session, delivery.command, attempt, tenure.epoch, clock.now, delivery.key + ".")
+    ctx._lane = lane
     if mode.uses_database:
         error = await transactions.run(lane, delivery, attempt, ctx, partial(_call, lane, delivery, handler, argument))
     else:

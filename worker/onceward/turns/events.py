@@ -1,0 +1,124 @@
+"""Each step in a turn's life, as the debts that it moves and the event that tells of it. They commit together."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from onceward_contracts import jsontext
+from onceward_contracts.members import GateResponse, Principal
+from onceward_contracts.problem import WireError, clip
+from onceward_contracts.records import Debt
+from onceward_contracts.rules.answers import bounded
+from onceward_contracts.session import Changes
+
+from ..core.lane import Lane
+from .records import GATE, INPUT, TURN, OpenGate, Work, gate_of, queued, work_of
+
+NAMES = frozenset(
+    {
+        "turn_started",
+        "turn_completed",
+        "turn_failed",
+        "turn_interrupted",
+        "gate_opened",
+        "gate_resolved",
+        "input_cancelled",
+    }
+)
+
+
+def _tell(changes: Changes, name: str, /, **data: object) -> None:
+    changes.events.append((name, jsontext.encode(data)))
+
+
+def started(changes: Changes, debt: Debt, work: Work) -> None:
+    changes.debts[INPUT, debt.key] = None
+    changes.debts[TURN, ""] = work.debt(TURN, "")
+    resumes = work.gate and work.gate.gate_id
+    _tell(
+        changes, "turn_started", turn_id=work.turn_id, command_id=work.command_id, attempt=work.attempt, resumes=resumes
+    )
+
+
+def completed(changes: Changes, work: Work) -> None:
+    changes.debts[TURN, ""] = None
+    _tell(changes, "turn_completed", turn_id=work.turn_id)
+
+
+def opened(changes: Changes, gate: OpenGate, expires_ms: int | None) -> None:
+    changes.debts[TURN, ""] = None
+    changes.debts[GATE, gate.gate_id] = gate.debt(expires_ms)
+    _tell(
+        changes,
+        "gate_opened",
+        gate_id=gate.gate_id,
+        turn_id=gate.turn_id,
+        name=gate.name,
+        prompt=gate.prompt,
+        actions=gate.actions,
+        data=gate.data,
+        expires_at=None if expires_ms is None else datetime.fromtimestamp(expires_ms / 1000, UTC),
+    )
+
+
+def resolved(
+    changes: Changes,
+    gate: OpenGate,
+    resolution: str,
+    response: GateResponse | None = None,
+    principal: Principal | None = None,
+) -> None:
+    changes.debts[GATE, gate.gate_id] = None
+    _tell(
+        changes,
+        "gate_resolved",
+        gate_id=gate.gate_id,
+        turn_id=gate.turn_id,
+        name=gate.name,
+        resolution=resolution,
+        action=response and response.action,
+        source=response and {"kind": response.source.kind, "reason": clip(response.source.reason or "") or None},
+        principal=principal and asdict(principal),
+    )
+
+
+def turn_id_of(debt: Debt) -> str:
+    return (gate_of(debt) if debt.kind == GATE else work_of(debt)).turn_id
+
+
+def _end(changes: Changes, debt: Debt, name: str, resolution: str, **data: object) -> None:
+    if debt.kind == GATE:
+        resolved(changes, gate_of(debt), resolution)
+    changes.debts[debt.kind, debt.key] = None
+    _tell(changes, name, turn_id=turn_id_of(debt), **data)
+
+
+def interrupted(changes: Changes, debt: Debt, reason: str, resolution: str = "abandoned") -> None:
+    """End the turn that `debt` stands for. The inputs behind it are kept."""
+    _end(changes, debt, "turn_interrupted", resolution, reason=reason)
+
+
+def cancelled(changes: Changes, debt: Debt, reason: str) -> None:
+    work = work_of(debt)
+    changes.debts[INPUT, debt.key] = None
+    _tell(changes, "input_cancelled", turn_id=work.turn_id, command_id=work.command_id, reason=reason)
+
+
+def stage_for(lane: Lane, debt: Debt, changes: Changes) -> None:
+    """Stage changes in the name, and the trace, of the command that `debt` comes from."""
+    if debt.kind == GATE:
+        gate = gate_of(debt)
+        lane.stage(changes, gate.runtime_command_id, gate.headers())
+    else:
+        work = work_of(debt)
+        lane.stage(changes, work.cause, work.envelope.trace)
+
+
+def stage_failure(lane: Lane, debt: Debt, error: WireError) -> None:
+    """Fail the turn that `debt` stands for, and cancel the inputs that were sent in the hope that it would work."""
+    changes = Changes()
+    _end(changes, debt, "turn_failed", "abandoned", error=bounded(error))
+    stage_for(lane, debt, changes)
+    for behind in queued(lane.session):
+        changes = Changes()
+        cancelled(changes, behind, "turn_failed")
+        stage_for(lane, behind, changes)

@@ -1,0 +1,83 @@
+"""The debts that turns keep. As in the core's records, a new field goes last and has a default."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from onceward_contracts.records import Debt, Envelope, pack, unpack
+from onceward_contracts.session import Session
+from onceward_contracts.wire import Headers
+
+INPUT = "input"  # work that waits to run, keyed so that it sorts in order of arrival
+TURN = "turn"  # the work that is running; a session has one at most, keyed ""
+GATE = "gate"  # the gate at which the session's turn is parked, keyed by its id
+
+# The key of the input that carries on a turn which has begun. It sorts ahead of those that would begin one.
+RESUMING = "0"
+MEMORY_KEY = "turns"
+INPUTS_OWED_MAX = 64
+
+
+class OpenGate(Struct, gc=False):
+    """Stored as a JSON object, which operators' queries read."""
+
+    gate_id: str
+    name: str
+    prompt: str
+    actions: list[str]
+    turn_id: str
+    data: Any
+    runtime_command_id: str
+    metadata: dict[str, str]
+    trace: dict[str, str]
+
+    def headers(self) -> Headers:
+        return tuple((name, value.encode("latin-1")) for name, value in self.trace.items())
+
+    def debt(self, expires_ms: int | None) -> Debt:
+        return Debt(GATE, self.gate_id, msgspec.json.encode(self), expires_ms)
+
+
+class Work(Struct, array_like=True, gc=False):
+    """One call of a turn's code: for an input, or for the answer to a gate."""
+
+    envelope: Envelope
+    command_id: str
+    turn_id: str
+    # The runtime command id that its events carry.
+    cause: str
+    idempotency_key: str
+    gate: OpenGate | None = None
+    # Nobody answered, and the gate gave its `on_expiry` action.
+    expired: bool = False
+    attempt: int = 1
+    deaths: int = 0
+    # These two are set as it starts.
+    epoch: int = 0
+    repeatable: bool = False
+
+    def debt(self, kind: str, key: str) -> Debt:
+        return Debt(kind, key, pack(self))
+
+
+_decode_gate = msgspec.json.Decoder(OpenGate).decode
+
+
+def gate_of(debt: Debt) -> OpenGate:
+    return _decode_gate(debt.body)
+
+
+def work_of(debt: Debt) -> Work:
+    return unpack(debt.body, Work)
+
+
+def queued(session: Session) -> list[Debt]:
+    """The inputs that have yet to begin a turn, in order."""
+    return [debt for key, debt in sorted(session.owed(INPUT).items()) if key != RESUMING]
+
+
+def current(session: Session) -> Debt | None:
+    """What stands for the turn that has begun and not ended: it is running, parked, or about to go on."""
+    parked = next(iter(session.owed(GATE).values()), None)
+    return session.owed(TURN).get("") or parked or session.owed(INPUT).get(RESUMING)

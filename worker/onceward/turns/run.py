@@ -1,0 +1,157 @@
+"""One call of a turn's code, from the commit that starts it to the one that says how it ended."""
+
+import asyncio
+import logging
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+from onceward_contracts.endings import HandlerTimedOutError
+from onceward_contracts.invocation import Refuse
+from onceward_contracts.rules.attempts import published
+from onceward_contracts.session import Changes
+from onceward_contracts.wire import decode_command
+
+from ..context import UNSAVABLE
+from ..core.invoker import Raised
+from ..core.lane import Lane
+from ..core.ports import Span
+from ..core.waiting import within
+from . import events
+from .declarations import Gate, Script, Step
+from .records import TURN, OpenGate, Work
+from .turn import Turn
+
+log = logging.getLogger("onceward")
+
+# A turn's first event is committed at once. Those that follow within this time share a commit, and a row.
+COALESCE_SECONDS = 0.025
+CANCEL_AGAIN_SECONDS = 5
+
+
+class Run:
+    def __init__(self, lane: Lane, script: Script, step: Step, work: Work) -> None:
+        self._lane = lane
+        self._script = script
+        self._step = step
+        self._work = work
+        self._command = decode_command(work.envelope.raw)
+        self._span: Span | None = None
+        self._turn = Turn(lane, work, self._command)
+        self._stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def interrupt(self, changes: Changes) -> None:
+        """Called in the lane. The output so far is kept, and the code is cancelled once `changes` are durable."""
+        self._turn._seal()
+        changes.after_commit.append(lambda: self._stopped.set_result(None))
+
+    async def supervise(self) -> None:
+        tenure, turn = self._lane.tenure, self._turn
+        if tenure.engine.observer.traces:
+            self._span = tenure.engine.observer.begin("turn", self._command, self._work.envelope, tenure.epoch)
+            turn._trace = turn._trace if self._span is None else self._span.trace
+        try:
+            await tenure.barrier()
+            # The process may have been frozen since the commit.
+            await tenure.until_valid()
+            outcome = None if turn._is_sealed else await self._watch_code()
+            await self._lane.until_writable()
+            error = None if turn._is_sealed else self._conclude(outcome)
+            if self._span is not None:
+                self._span.staged(error, False)
+                tenure.staging().spans.append(self._span)
+                self._span = None
+        finally:
+            turn._is_over = turn._is_sealed = True
+            if self._span is not None:
+                self._span.end()
+
+    async def _watch_code(self) -> object:
+        code, streaming = asyncio.create_task(self._call()), self._lane.tenure.engine.spawn(self._stream())
+        try:
+            either: list[asyncio.Future[Any]] = [code, self._stopped]
+            await asyncio.wait(either, timeout=self._step.timeout, return_when=asyncio.FIRST_COMPLETED)
+            self._turn._is_over = True
+            if code.done():
+                return Raised(asyncio.CancelledError()) if code.cancelled() else code.result()
+            # The session's next turn must not overlap this one, so it waits until the code has really returned.
+            while code.cancel() and not (await asyncio.wait([code], timeout=CANCEL_AGAIN_SECONDS))[0]:
+                log.warning("A turn of session %r goes on though it was cancelled.", self._lane.session.id)
+            return Raised(HandlerTimedOutError(self._step.timeout))
+        finally:
+            code.cancel()
+            streaming.cancel()
+
+    async def _call(self) -> object:
+        with nullcontext() if self._span is None else self._span.phase("handler"):
+            try:
+                value = await self._step.function(self._turn, *self._arguments())
+                if value is not None and not isinstance(value, Gate):
+                    raise TypeError(f"a turn returns None or a gate's open(...), not {type(value).__name__}")
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                return Raised(error)
+            return value
+
+    def _arguments(self) -> tuple[Any, ...]:
+        gate, response = self._work.gate, self._command.gate_response
+        if gate is None or response is None:
+            return (self._step.read(self._command.blocks),)
+        if not self._work.expired:
+            values = self._script.gates[gate.name].read_values(response.action, response.values)
+            response = replace(response, values=values)
+        return response, self._step.read(gate.data)
+
+    async def _stream(self) -> None:
+        turn, lane = self._turn, self._lane
+        while True:
+            await turn._grown.until(lambda: turn._changes)
+            await lane.until_writable()
+            turn._stage()
+            await lane.tenure.barrier()
+            if not (turn._changes and (turn._changes.sends or turn._changes.debts)):
+                await within(COALESCE_SECONDS, turn._hurried.next())
+
+    def _conclude(self, outcome: object) -> BaseException | None:
+        """Stage how the call ended, and return its error if it failed."""
+        lane, work, changes = self._lane, self._work, Changes()
+        self._turn._seal()
+        if isinstance(outcome, Raised):
+            return self._fail(outcome.error)
+        try:
+            self._turn._save_memory(changes)
+        except UNSAVABLE as error:
+            return self._fail(error)
+        if isinstance(outcome, Gate):
+            self._park(changes, outcome)
+        else:
+            events.completed(changes, work)
+        lane.stage(changes, work.cause, self._turn._trace)
+        return None
+
+    def _park(self, changes: Changes, gate: Gate) -> None:
+        turn, now = self._turn, self._lane.tenure.engine.clock.now()
+        trace = {name: value.decode("latin-1") for name, value in turn._trace}
+        opened = OpenGate(
+            turn.gate_id,
+            gate.name,
+            gate.prompt,
+            list(gate.actions),
+            turn.turn_id,
+            gate.data,
+            self._work.cause,
+            dict(turn.metadata),
+            trace,
+        )
+        events.opened(changes, opened, None if gate.expires_in is None else int((now + gate.expires_in) * 1000))
+
+    def _fail(self, error: BaseException) -> BaseException:
+        session = self._lane.session
+        if not isinstance(error, Refuse):
+            log.error(
+                "The turn for command %r of session %r failed.", self._work.command_id, session.id, exc_info=error
+            )
+        told = error.error if isinstance(error, Refuse) else published(error)
+        events.stage_failure(self._lane, session.owed(TURN)[""], told)
+        return error
