@@ -1,0 +1,55 @@
+"""Checks a value against an annotation, and says how to mend what does not fit."""
+
+from typing import Any
+
+import orjson
+import pydantic
+
+from onceward_contracts.errors import InvalidPayloadError
+from onceward_contracts.limits import ERROR_BYTES_MAX
+
+from .faults import Fault, explain
+from .layout import Layouts
+from .slips import find_slips
+
+PROBLEMS_MAX = 20
+_FAULTS_READ = 5_000
+
+
+class Shape:
+    """A type that JSON from the wire must fit. `name` says whose data it is, and `root` where it stands."""
+
+    def __init__(self, annotation: Any, name: str, root: str = "payload") -> None:
+        self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(annotation)
+        self._validate = self._adapter.validator.validate_json
+        self._layout = Layouts().of(self._adapter.core_schema)
+        self._watched = self._layout.is_watched
+        self._name = name
+        self._root = root
+
+    def check(self, value: object) -> Any:
+        try:
+            # As JSON, so that a strict model still takes a date or a UUID from text.
+            checked = self._validate(orjson.dumps(value))
+        except pydantic.ValidationError as error:
+            reported = error.errors(include_url=False, include_context=False, include_input=False)
+        else:
+            if self._watched and (slips := find_slips(self._layout, value)):
+                raise self._rejection(slips, 0)
+            return checked
+        faults = explain(self._layout, value, reported[:_FAULTS_READ])
+        places = {fault.place for fault in faults}
+        faults += [slip for slip in find_slips(self._layout, value) if slip.place not in places]
+        raise self._rejection(faults, len(reported[_FAULTS_READ:]))
+
+    def json_schema(self) -> dict[str, Any]:
+        return self._adapter.json_schema()
+
+    def _rejection(self, faults: list[Fault], unread: int) -> InvalidPayloadError:
+        problems = [fault.problem(self._root) for fault in faults[:PROBLEMS_MAX]]
+        while True:
+            error = InvalidPayloadError(self._name, problems, len(faults) - len(problems) + unread)
+            # A larger error would be published without any of its details.
+            if len(problems) == 1 or len(orjson.dumps(error.to_wire())) <= ERROR_BYTES_MAX:
+                return error
+            problems = problems[: len(problems) // 2]
