@@ -1,0 +1,184 @@
+"""The simulated app, in several versions, and the outside provider whose ledger its handlers write.
+
+A payload is a script: `does` says how each attempt goes, and `ms` how long the work takes.
+"""
+
+import asyncio
+from collections import Counter
+from functools import cache, partial
+
+from onceward import App, Applied, Failure, NoOp, NotApplied, Refuse, Retry
+from onceward_contracts.wire import CommandKeys
+from tests.checker import Entry
+
+NAME = "simulated"
+TIMEOUT_SECONDS = 0.8
+DONE = "done"
+VERSIONS = range(6)
+# These versions lack the kind `extra`.
+INCOMPLETE = (4, 5)
+RECONCILED = ("pay", "thread")
+HOOKED = ("pay", "tally")
+LEDGERED = ("pay", "mail", "sync", "thread", "extra")
+TROUBLES = ("no_op", "refuse", "retry", "not_executed", "error", "hang", "error after", "unknown after", "hang after")
+
+
+class Provider:
+    """It can void a key, which is what lets a hook or an operator promise that a call will never land."""
+
+    def __init__(self) -> None:
+        self.ledger: list[Entry] = []
+        self.landed: set[str] = set()
+        self.voided: set[str] = set()
+        self.tries: Counter[tuple[str, str]] = Counter()
+        self.running: set[tuple[str, int]] = set()
+
+    def find_or_void(self, key: str) -> bool:
+        if key not in self.landed:
+            self.voided.add(key)
+        return key in self.landed
+
+    def fails_again(self, hook: str, ctx, script) -> bool:
+        self.tries[hook, ctx.idempotency_key] += 1
+        return self.tries[hook, ctx.idempotency_key] <= script.get(hook, 0)
+
+
+def here():
+    """The process that is running. A dead one only unwinds, and may touch nothing."""
+    node = asyncio.get_running_loop().owner
+    if node.is_dead:
+        raise asyncio.CancelledError
+    return node
+
+
+def die() -> None:
+    node = here()
+    node.world.fired("poison", node)
+    node.crash()
+    raise asyncio.CancelledError
+
+
+def count(ctx) -> None:
+    ctx.state["count"] = ctx.state.get("count", 0) + 1
+    ctx.emit("counted", {"command_id": ctx.command_id, "count": ctx.state["count"]})
+
+
+def _has_prefix(ctx) -> bool:
+    key = CommandKeys(NAME, ctx.session_id).of(ctx.command_id).encode()
+    look = "SELECT 1 FROM debts WHERE session_id = ? AND kind = 'attempt' AND instr(body, ?)"
+    return bool(here().world.database.execute(look, (ctx.session_id.encode(), key)).fetchall())
+
+
+def _step(ctx, script) -> str:
+    does = script.get("does", ())
+    return "kill" if "kill" in does else does[ctx.attempt - 1] if ctx.attempt <= len(does) else "succeed"
+
+
+def _work(effects: str, ctx, script, prefixed: bool | None):
+    node, step = here(), _step(ctx, script)
+    world, key = node.world, ctx.idempotency_key
+    if world.clock.now() < script.get("not_before", 0) - 2 * world.plan.skew_seconds - 0.002:
+        world.failures.append(f"The timer {ctx.command_id} fired early.")
+    # Done first, so that a failure has changes to discard.
+    count(ctx)
+    _follow_up(ctx, script, world)
+    if step == "no_op" and key not in world.provider.landed:
+        return NoOp(DONE)
+    if step == "refuse":
+        raise Refuse("DECLINED", "The script says so.")
+    if step == "retry":
+        raise Retry(after=0.2)
+    if step == "not_executed" or key in world.provider.voided:
+        raise Failure("not_executed", ConnectionRefusedError())
+    if step == "error":
+        raise RuntimeError
+    entry = Entry(ctx.session_id, ctx.command_id, effects, ctx.lease_epoch, ctx.attempt, key, prefixed)
+    world.provider.ledger.append(entry)
+    world.note("ledger", entry)
+    if effects != "state":
+        world.provider.landed.add(key)
+    world.nemesis.attract(node)
+    if step == "kill":
+        die()
+    if step == "error after":
+        raise RuntimeError
+    if step == "unknown after":
+        raise Failure("unknown", ConnectionResetError())
+    return DONE
+
+
+def _follow_up(ctx, script, world) -> None:
+    if script.get("cancel") and (timer := ctx.state.pop("timer", None)) and ctx.cancel(timer["command_id"]):
+        ctx.emit("cancelled", timer)
+    if then := script.get("then"):
+        kind, session_id, delay = then
+        payload = {"not_before": world.clock.now() + (delay or 0)}
+        sent = {"session_id": session_id, "command_id": ctx.send(kind, payload, session_id, delay)}
+        ctx.emit("sent", sent)
+        if delay is not None:
+            ctx.state["timer"] = sent
+
+
+async def _handle(effects: str, ctx, script):
+    world, step = here().world, _step(ctx, script)
+    prefixed = None if effects == "state" else _has_prefix(ctx)
+    lane = (ctx.session_id, ctx.lease_epoch)
+    if lane in world.provider.running:
+        world.failures.append(f"Two commands of {ctx.session_id} ran at once.")
+    world.provider.running.add(lane)
+    try:
+        if step == "hang" or script.get("ms"):
+            await asyncio.sleep(3600 if step == "hang" else script["ms"] / 1000)
+        value = _work(effects, ctx, script, prefixed)
+        if step == "hang after" or script.get("ms"):
+            await asyncio.sleep(3600 if step == "hang after" else script["ms"] / 2000)
+        return value
+    finally:
+        world.provider.running.discard(lane)
+
+
+def _in_thread(ctx, script):
+    return _work("at_most_once", ctx, script, None)
+
+
+async def _reconcile(ctx, script):
+    await asyncio.sleep(0.03)
+    provider = here().world.provider
+    if provider.fails_again("reconcile", ctx, script):
+        if script["reconcile"] % 2:
+            return None
+        raise RuntimeError
+    count(ctx)
+    return Applied(DONE) if provider.find_or_void(ctx.idempotency_key) else NotApplied()
+
+
+def _on_settled(ctx, script, answer) -> None:
+    count(ctx)
+    if script.get("on_settled") == "kill":
+        die()
+    if here().world.provider.fails_again("on_settled", ctx, script):
+        raise RuntimeError
+
+
+@cache
+def version(number: int) -> App:
+    app = App(NAME)
+    limits = [{}, {"pause_after": 1}, {"concurrency": 1, "rate": 20}][number % 3]
+    modes = {
+        "pay": ("at_most_once", {}),
+        "mail": ("at_most_once", {"on_doubt": "continue", "retries": 1}),
+        "sync": ("idempotent", {"retries": 2}),
+        "add": ("state", {}),
+        "tally": ("state", {}),
+        "shifty": (["idempotent", "at_most_once", "state", "idempotent"][number % 4], {"retries": 1}),
+        "extra": ("idempotent", {"retries": 1, "on_doubt": "continue"}),
+    }
+    for kind, (effects, options) in modes.items():
+        if kind != "extra" or number not in INCOMPLETE:
+            app.command(kind, effects=effects, timeout=TIMEOUT_SECONDS, **options, **limits)(partial(_handle, effects))
+    app.command("thread", timeout=TIMEOUT_SECONDS)(_in_thread)
+    for kind in RECONCILED:
+        app.handlers[kind].reconcile(_reconcile)
+    for kind in HOOKED:
+        app.handlers[kind].on_settled(_on_settled)
+    return app

@@ -1,0 +1,88 @@
+"""The world's producers: they send scripts, repeat themselves, pin, miss the home partition, and send rubbish."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import orjson
+
+from onceward_contracts.records import Message
+
+from . import app
+
+if TYPE_CHECKING:
+    from .world import World
+
+KINDS = ("pay", "pay", "mail", "sync", "add", "tally", "shifty", "thread", "extra")
+# Within the dedupe window of a world that forgets.
+REPEAT_SECONDS_MAX = 0.9
+
+
+class Clients:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self._rng = world.rng
+        self._sessions = [f"s{number}" for number in range(world.plan.sessions)]
+        self._kinds = self._rng.sample(KINDS, self._rng.randint(2, len(KINDS)))
+
+    def start(self) -> None:
+        world, rng = self._world, self._rng
+        plan, at = world.plan, 0.0
+        for number in range(plan.commands):
+            # In bursts, so that commands share commits and queue in lanes.
+            at = rng.uniform(0, plan.storm_seconds) if number == 0 or rng.random() < 0.5 else at
+            world.loop.after(at, self._command, f"c{number}")
+        if plan.poison:
+            kind, script = plan.poison
+            record = {"session_id": "s0", "command_id": "poison", "command_kind": kind, "payload": script}
+            world.loop.after(rng.uniform(0, plan.storm_seconds), self.send, record)
+
+    def probe(self) -> None:
+        """A last command to each session shows in its event whether the state was kept, and that the session lives."""
+        for session_id in self._sessions:
+            self.send({"session_id": session_id, "command_id": "probe", "command_kind": "add", "payload": {}})
+
+    def send(self, record: dict, partition: int | None = None) -> None:
+        self._append(record["session_id"], orjson.dumps(record), partition)
+
+    def _append(self, session_id: str, raw: bytes, partition: int | None) -> None:
+        self._world.cluster.append(Message("commands", session_id.encode(), raw, partition=partition))
+
+    def _command(self, command_id: str) -> None:
+        world, rng = self._world, self._rng
+        session_id = rng.choice(self._sessions)
+        record = {"session_id": session_id, "command_id": command_id}
+        record |= {"command_kind": rng.choice(self._kinds), "payload": self._script()}
+        partition = self._partition(session_id)
+        if rng.random() < 0.15:
+            record["lease_epoch"] = max(1, world.announced_epoch(partition) + rng.choice([0, 0, 0, 0, -1, 1]))
+        if rng.random() < 0.08:
+            record["start_by"] = datetime.fromtimestamp(world.clock.now() + rng.uniform(-0.2, 2), UTC).isoformat()
+        self.send(record, partition)
+        while rng.random() < 0.25:
+            # Now and then a repeat is unpinned, or borrows the id for another command.
+            again = record | rng.choice([{}, {}, {}, {"lease_epoch": None}, {"payload": {"ms": 1}}])
+            world.delay_until(world.loop.now + (wait := REPEAT_SECONDS_MAX * rng.random() ** 2))
+            world.loop.after(wait, self.send, again, self._partition(session_id))
+        if rng.random() < 0.04:
+            self._append(session_id, rng.choice([b"", b"{", orjson.dumps(record | {"command_kind": "none"})]), None)
+
+    def _partition(self, session_id: str) -> int:
+        plan = self._world.plan
+        # A session that is forgotten may come back with another home, whose epochs the checker cannot compare.
+        if not plan.forgets and self._rng.random() < 0.1:
+            return self._rng.randrange(plan.partitions)
+        return self._world.cluster.partition_for(session_id.encode())
+
+    def _script(self) -> dict:
+        rng, trouble = self._rng, self._world.plan.trouble
+        script: dict = {"ms": rng.choice([0, 0, 10, 60, 300]), "does": []}
+        while rng.random() < trouble and len(script["does"]) < 3:
+            script["does"].append(rng.choice(app.TROUBLES))
+        for hook in ("reconcile", "on_settled"):
+            if rng.random() < trouble / 2:
+                script[hook] = rng.choice([1, 1, 2])
+        if rng.random() < 0.2:
+            delay = rng.choice([None, 0, rng.uniform(0, 2), rng.uniform(0, 2)])
+            script["then"] = [rng.choice(self._kinds), rng.choice(self._sessions), delay]
+        script["cancel"] = rng.random() < 0.3
+        return script

@@ -1,0 +1,107 @@
+"""Strikes the world's processes, and plays its operator."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from onceward_contracts.records import DOUBT, Attempt, Hold, Request, pack, unpack
+
+from . import app
+from .plan import LEASE_SECONDS
+
+if TYPE_CHECKING:
+    from .world import Node, World
+
+
+class Nemesis:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self._rng = world.rng
+        self._aimed = [name for name in world.plan.strikes if name in ("crash", "freeze")]
+        self.released: set[tuple[str, str]] = set()
+
+    def start(self) -> None:
+        plan = self._world.plan
+        for name in plan.strikes:
+            self._world.loop.after(self._rng.uniform(0.05, plan.storm_seconds), self._strike, name)
+        if plan.forgets:
+            for _ in range(4):
+                self._world.loop.after(self._rng.uniform(0.5, 2 * plan.storm_seconds), self.delete_old_records)
+
+    def attract(self, node: "Node") -> None:
+        """Most moments are idle, so commits, effects and publishes draw crashes and freezes to the awaits near them."""
+        world = self._world
+        if world.is_stormy and self._aimed and not node.fuse and self._rng.random() < world.plan.attraction:
+            self._arm(node, self._aimed.pop(), 10)
+
+    def _arm(self, node: "Node", name: str, steps: int) -> None:
+        node.fuse, node.blow = self._rng.randint(1, steps), partial(self._befall, node, name)
+
+    def _strike(self, name: str) -> None:
+        world, rng = self._world, self._rng
+        nodes = [node for node in world.nodes if node.held is None]
+        node = rng.choice([node for node in nodes if node.process.tenures()] or nodes or [None])
+        if name == "operator":
+            self.operate(is_eager=True)
+        elif name == "lone recovery":
+            world.fired(name, world.spawn(runs_handlers=False))
+        elif name == "rebalance" or node is None:
+            world.fired("rebalance")
+            world.cluster.rebalance(keep=False, shift=rng.randrange(world.plan.workers))
+        elif name in ("crash", "freeze"):
+            self._arm(node, name, 4)
+        else:
+            self._befall(node, name)
+
+    def _befall(self, node: "Node", name: str) -> None:
+        world, rng = self._world, self._rng
+        if node.is_dead or not world.is_stormy:
+            return
+        world.fired(name, node)
+        seconds = LEASE_SECONDS * rng.choice([0.2, rng.uniform(0.9, 2.2), rng.uniform(0.9, 2.2)])
+        if name == "crash":
+            node.crash()
+        elif name == "freeze":
+            world.loop.freeze(node)
+            world.loop.after(seconds, world.loop.thaw, node)
+            world.delay_until(world.loop.now + seconds)
+        elif name == "deploy":
+            world.version = rng.choice(app.VERSIONS)
+            node.process.stop.set()
+        elif name == "offset reset":
+            for partition, log in enumerate(world.cluster.commands):
+                world.resets[partition] = rng.choice([0, rng.randint(0, len(log.records))])
+            node.process.stop.set()
+        else:
+            for each in rng.choice([[node], [node], world.nodes]):
+                (each.journal_link if name == "journal outage" else each.process.connection.link).cut(seconds)
+            world.delay_until(world.loop.now + seconds)
+
+    def operate(self, is_eager: bool) -> None:
+        """Decide doubts by asking the provider. Unless eager, only those that the app cannot get out of by itself."""
+        world = self._world
+        database = world.database
+        if database.execute("SELECT 1 FROM requests").fetchall() and not is_eager:
+            return
+        stuck = "SELECT session_id, kind, partition, body FROM debts WHERE kind IN ('doubt', 'hold') ORDER BY 1, 2, key"
+        for session_key, kind, partition, body in database.execute(stuck).fetchall():
+            attempt = unpack(body, Attempt) if kind == DOUBT else unpack(body, Hold).attempt
+            if kind == DOUBT and (is_eager or attempt.kind not in app.RECONCILED):
+                action = "applied" if world.provider.find_or_void(attempt.runtime_id) else "not_applied"
+            elif kind != DOUBT and (is_eager or attempt.command_id == "poison"):
+                action = "release"
+                self.released.add((session_key.decode(), attempt.command_id))
+            else:
+                continue
+            world.fired(f"operator: {action}", attempt.command_id)
+            request = pack(Request(action, session_key.decode(), attempt.command_id, who="operator"))
+            database.execute("INSERT INTO requests (partition, body) VALUES (?, ?)", (partition, request))
+
+    def delete_old_records(self) -> None:
+        """The broker's own retention. The dedupe window is short here, so no copy may still be on its way."""
+        world = self._world
+        if world.database.execute("SELECT 1 FROM outbox").fetchall() or world.has_copies_under_way():
+            return
+        for partition, log in enumerate(world.cluster.commands):
+            if (first := world.cluster.start_offset(partition)) > log.first:
+                log.first = first
+                world.fired("records deleted", partition, first)
