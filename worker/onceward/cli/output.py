@@ -1,0 +1,100 @@
+"""Tables for people and JSON for scripts. Nothing that a user wrote is ever read as markup or as an escape code."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Any
+
+from .base import printable
+
+PENDING = 3
+CELL_CHARS_MAX = 160
+
+_STYLES = {
+    **dict.fromkeys(("applied", "ok", "done", "sent"), "green"),
+    **dict.fromkeys(("in_doubt", "pending", "warning", "not_applied", "retrying", "parked", "skipped"), "yellow"),
+    **dict.fromkeys(("refused", "rejected", "failed"), "red"),
+}
+
+
+class Word(str):
+    """One of our own words for a state, which a terminal shows in its colour."""
+
+
+def print_json(value: object) -> None:
+    # In ASCII, since JSON would otherwise let DEL, the C1 codes and direction overrides through.
+    print(json.dumps(value, default=members_of), flush=True)
+
+
+def members_of(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def shown_id(text: str | None) -> str:
+    """An id as it is; or, where that would mislead, as the JSON string that `--quoted` reads."""
+    if text is None:
+        return ""
+    is_plain = text.isprintable() and text == text.strip() and not text.startswith('"')
+    return text if is_plain else json.dumps(text)
+
+
+def shown_json(value: object, chars_max: int | None = CELL_CHARS_MAX) -> str:
+    text = "" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if chars_max is None or len(text) <= chars_max else text[:chars_max] + "..."
+
+
+def shown_time(at_ms: int | None) -> str:
+    if at_ms is None:
+        return ""
+    return datetime.fromtimestamp(at_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def cell(value: object) -> Text:
+        text = "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
+        return Text(text, _STYLES.get(text, "") if isinstance(value, Word) else "")
+
+    table = Table(box=None, pad_edge=False, show_header=headings is not None, header_style="bold")
+    rows = list(rows)
+    for heading in headings or [""] * len(rows[0]):
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*map(cell, row))
+    # A pipe gets each row on one line, for grep.
+    console = Console(width=None if sys.stdout.isatty() else 1_000_000)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip(" ") for line in captured.get().rstrip("\n").split("\n")), flush=True)
+
+
+def print_facts(facts: dict[str, object]) -> None:
+    print_table(None, [(name, value) for name, value in facts.items() if value not in (None, "")])
+
+
+@contextmanager
+def progress(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """A bar on the terminal's error stream, which leaves nothing behind."""
+    if not sys.stderr.isatty():
+        yield lambda count: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda count: bar.advance(task, count)

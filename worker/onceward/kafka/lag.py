@@ -1,0 +1,65 @@
+"""How far a group is behind its topic, read without joining it."""
+
+from typing import Any, NamedTuple
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from ..errors import BrokerError
+from ..settings import Settings
+from .connection import Connection
+from .internals import discard
+from .reader import Reader
+
+
+class Position(NamedTuple):
+    first: int
+    committed: int | None
+    end: int
+
+    @property
+    def lag(self) -> int:
+        """With no offset, or one out of range, a worker starts at the earliest record."""
+        in_range = self.committed is not None and self.first <= self.committed <= self.end
+        return self.end - (self.committed or 0 if in_range else self.first)
+
+
+class Lag:
+    """It keeps its connections between readings, so `close` it."""
+
+    def __init__(self, app: str, settings: Settings) -> None:
+        self._connection = Connection(settings)
+        self._group = settings.group or app
+        self._reader = Reader(self._connection, settings.topics(app)["commands"])
+        self._consumer: Any = None
+
+    async def read(self) -> dict[int, int]:
+        return {partition: position.lag for partition, position in (await self.positions()).items()}
+
+    async def positions(self) -> dict[int, Position]:
+        try:
+            return await self._positions()
+        except BrokerError:
+            await self.close()
+            raise
+
+    async def _positions(self) -> dict[int, Position]:
+        reader = self._reader
+        if self._consumer is None:
+            await self._connection.check()
+            # It subscribes to nothing, so it is never a member.
+            self._consumer = await self._connection.start(
+                AIOKafkaConsumer, group_id=self._group, enable_auto_commit=False
+            )
+        partitions = await reader.partitions()
+        places = [TopicPartition(reader.topic, partition) for partition in partitions]
+        async with self._connection.bounded():
+            offsets = await self._consumer._coordinator.fetch_committed_offsets(places)
+        committed = {place.partition: at.offset for place, at in offsets.items() if at.offset >= 0}
+        firsts, ends = await reader.first_offsets(partitions), await reader.end_offsets(partitions)
+        return {each: Position(firsts[each], committed.get(each), ends[each]) for each in partitions}
+
+    async def close(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer is not None:
+            await discard(consumer)
+        await self._reader.close()
