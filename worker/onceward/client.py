@@ -2,15 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from datetime import datetime
 from typing import Any, Self
+from uuid import UUID
 
 import tenacity
 
-from onceward_contracts import ValidationError, jsontext
+from onceward_contracts import ValidationError, jsontext, members
 from onceward_contracts.records import Message
-from onceward_contracts.wire import Answer, Source, encode_command
+from onceward_contracts.wire import Answer, Event, Source, encode_command
 
 from .errors import (
     BrokerUnavailableError,
@@ -24,9 +26,13 @@ from .errors import (
 from .kafka import spans, topics
 from .kafka.announcements import Announcements
 from .kafka.connection import Connection
+from .kafka.feed import Feed
 from .kafka.listener import Listener
 from .kafka.producer import Producer, partition_for
 from .settings import Settings
+
+# Text stands for one block of the type "text".
+Blocks = str | Sequence[object]
 
 SEND_TRIES = 3
 FIRST_LEASE_SECONDS = 15
@@ -48,6 +54,7 @@ class Client:
         self._producer = Producer(self._connection, self._topics)
         self._answers = Listener(self._connection, self._topics["settlements"])
         self._announcements = Announcements(self._connection, self._topics["leases"])
+        self._feed = Feed(self._connection, self._topics["events"])
         self._reading_epochs = asyncio.Lock()
         self._epochs: dict[int, int] = {}
         self._epochs_asked_at = float("-inf")
@@ -60,12 +67,15 @@ class Client:
             [self._topics["commands"]],
             "Check the app's name; its first worker creates the topics.",
         )
+        self._feed = Feed(self._connection, self._topics["events"])
         self._is_open = True
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         self._is_open = False
-        await asyncio.gather(self._producer.close(), self._answers.close(), self._announcements.close())
+        await asyncio.gather(
+            self._producer.close(), self._answers.close(), self._announcements.close(), self._feed.close()
+        )
 
     async def send(
         self,
@@ -132,6 +142,65 @@ class Client:
                 return _successful(answer)
         raise StillPendingError(session_id, command_id, timeout)
 
+    async def create(self, session_id: str, blocks: Blocks = (), *, command_id: str, **options: Any) -> Answer:
+        """Begin a session, with a first message if given. This and the next four take `call`'s options."""
+        return await self.call(session_id, "create", command_id=command_id, blocks=_blocks(blocks), **options)
+
+    async def input(self, session_id: str, blocks: Blocks, *, command_id: str, **options: Any) -> Answer:
+        """Return once the session durably owes a turn for this message. The result has its `turn_id`."""
+        return await self.call(session_id, "input", command_id=command_id, blocks=_blocks(blocks), **options)
+
+    async def interrupt(
+        self, session_id: str, turn_id: str | UUID | None = None, *, command_id: str, **options: Any
+    ) -> Answer:
+        """Stop the current turn, or only the one named. The answer is `no_op` if there was none to stop."""
+        payload = None if turn_id is None else {"turn_id": turn_id}
+        return await self.call(session_id, "interrupt", payload, command_id=command_id, **options)
+
+    async def respond(
+        self,
+        session_id: str,
+        gate_id: str | UUID,
+        action: str,
+        values: object = None,
+        *,
+        command_id: str,
+        source: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Answer:
+        """Answer a gate. The answer is `no_op` if the gate is not open."""
+        response = {"gate_id": gate_id, "action": action, "values": values, "source": source}
+        return await self.call(session_id, "gate_response", command_id=command_id, gate_response=response, **options)
+
+    async def restore(self, session_id: str, *, command_id: str, **options: Any) -> Answer:
+        """Return once a worker has the session loaded. Owed turns start without this."""
+        return await self.call(session_id, "restore", command_id=command_id, **options)
+
+    async def events(
+        self, session_id: str, *, after: int = 0, since: datetime | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """The session's events with a sequence above `after`, in order and once each, until the client closes.
+
+        It reads the session's partition from its start. `since` skips whatever was published before that time.
+        """
+        self._check_open()
+        key = members.identity("session_id", str(session_id) if isinstance(session_id, UUID) else session_id).encode()
+        if type(after) is not int:
+            raise SetupError(f"after must be an event's sequence, which is a whole number, not {after!r}.")
+        partition = partition_for(key, await self._producer.partitions("events"))
+        since_ms = None if since is None else max(0, int(since.timestamp() * 1000))
+        async with aclosing(self._feed.follow(partition, key, since_ms)) as values:
+            async for value in values:
+                try:
+                    event = Event.from_wire(jsontext.load(value))
+                    is_new = event.sequence > after
+                except (ValueError, KeyError, TypeError):
+                    # Not written by a worker.
+                    continue
+                if is_new:
+                    after = event.sequence
+                    yield event
+
     def _check_open(self) -> None:
         if not self._is_open:
             raise SetupError("The client is not open. Use it inside `async with Client(...) as client:`.")
@@ -184,6 +253,10 @@ def _message(record: Mapping[str, object], partition: int | None) -> Message:
     # An id such as a UUID is text only once it is encoded.
     key = (session_id if type(session_id) is str else jsontext.load(raw)["session_id"]).encode()
     return Message("commands", key, raw, (), partition)
+
+
+def _blocks(blocks: Blocks) -> Sequence[object] | None:
+    return [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks or None
 
 
 def _successful(answer: Answer) -> Answer:

@@ -126,4 +126,4 @@ async def _authorize(handler: GateHandler, ctx: Context, response: GateResponse,
     principal = ctx.principal
     verdict = principal is not None and handler.authorize(principal, response, handler.step.read(gate.data))
     if not (await verdict if inspect.isawaitable(verdict) else verdict):
-        raise refusal(NotAuthorizedError(gate.name, principal and principal.subject))
+        raise refusal(NotAuthorizedError(gate.name, principal.subject if principal else None))
