@@ -177,8 +177,6 @@ def _tls_context(settings: Settings) -> ssl.SSLContext:
         if settings.tls_cert:
             context.load_cert_chain(settings.tls_cert, settings.tls_key, password)
     except OSError as error:
-        reason = (
-            f"The TLS files cannot be loaded ({_describe(error)}). They must be PEM, with the key and its password."
-        )
+        reason = f"The TLS files cannot be loaded ({_describe(error)}). Give PEM files, the key, and its password."
         raise SetupError(reason) from None
     return context
