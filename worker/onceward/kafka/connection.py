@@ -15,6 +15,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from ..errors import BrokerError, BrokerUnavailableError, SetupError
 from ..settings import Settings, flag
 from .internals import discard
+from .no_creation import forbid_topic_creation
 
 REQUEST_SECONDS = 15
 CONNECT_SECONDS = 8
@@ -65,6 +66,7 @@ class Connection:
             "metadata_max_age_ms": METADATA_SECONDS * 1000,
         }
         client = kind(bootstrap_servers=self.address, **self._security, **defaults | options)
+        forbid_topic_creation(client)
         try:
             async with self.bounded():
                 await client.start()
