@@ -39,9 +39,14 @@ class Fetcher:
     def _waiting(self) -> list[int]:
         return [partition for partition, asked in self._asking.items() if not asked.done()]
 
+    def _damage(self) -> Exception | None:
+        findings = self._reader.unreadable.values()
+        return OSError(" ".join(findings)) if findings else None
+
     async def _serve(self) -> None:
         reader = self._reader
         await reader.prepare(self._waiting())
+        self._vitals.report(f"reading {reader.topic}", self._damage())
         moved: dict[int, Sequence[Any]] = {}
         try:
             with suppress(TimeoutError):

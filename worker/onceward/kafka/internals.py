@@ -1,7 +1,6 @@
 """The few places where aiokafka offers no public way. Its minor version is pinned for their sake."""
 
 import asyncio
-from collections.abc import Collection
 from typing import Any
 
 STOP_SECONDS = 1
@@ -37,8 +36,3 @@ def has_died(consumer: Any) -> bool:
     """Whether its fetch or coordination task has ended. Nothing reports that: it looks like an idle topic."""
     coordination = getattr(consumer._coordinator, "_coordination_task", None)
     return bool(consumer._fetcher.error_future.done() or (coordination is not None and coordination.done()))
-
-
-def undecodable_partition(consumer: Any, asked: Collection[Any]) -> Any:
-    """The partition whose buffer `getmany` was reading when it raised: those before it are gone."""
-    return next((partition for partition in consumer._fetcher._records if partition in asked), None)

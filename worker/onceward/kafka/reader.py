@@ -9,8 +9,9 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
 
 from ..errors import BrokerUnavailableError
+from . import buffers
 from .connection import Connection
-from .internals import discard, has_died, undecodable_partition
+from .internals import discard, has_died
 
 log = logging.getLogger("onceward")
 
@@ -32,9 +33,14 @@ class Reader:
         # As of the last check, for the partitions being read.
         self.ends: dict[int, int] = {}
         self._needs_seek = False
+        # Why a partition gives nothing, until it does again. It is tried after each quarantine, and never skipped.
+        self.unreadable: dict[int, str] = {}
         self._quarantined: dict[int, float] = {}
+        # What `take` ran into, for `prepare` to deal with.
+        self._faults: dict[int, buffers.Taken] = {}
         self._checked_at = time.monotonic()
-        self._starved: set[tuple[int, int]] = set()
+        # For how many checks in a row each (partition, position) was asked for, had records, and gave none.
+        self._starved: dict[tuple[int, int], int] = {}
 
     async def _current(self) -> Any:
         async with self._starting:
@@ -95,12 +101,14 @@ class Reader:
         return {place.partition: (first.offset, first.timestamp) for place, first in found.items() if first}
 
     def seek(self, positions: dict[int, int]) -> None:
+        for partition in positions:
+            self._faults.pop(partition, None)
         self.positions |= positions
         self._needs_seek = True
 
     def drop(self, partition: int) -> None:
-        self.positions.pop(partition, None)
-        self.ends.pop(partition, None)
+        for known in (self.positions, self.ends, self.unreadable, self._quarantined, self._faults):
+            known.pop(partition, None)
         self._needs_seek = True
 
     def _apply_positions(self, consumer: Any) -> None:
@@ -114,51 +122,58 @@ class Reader:
     async def prepare(self, partitions: Collection[int]) -> None:
         """Do whatever must not be cancelled halfway, ahead of `take`."""
         if time.monotonic() > self._checked_at + CHECK_SECONDS and self.positions:
-            await self._check_progress(partitions)
+            try:
+                await self._check_progress(partitions)
+            finally:
+                # Also after a failure, or one partition with no leader would keep all the others from their turn.
+                self._checked_at = time.monotonic()
+        while self._faults:
+            await self._recover(self._faults.popitem()[1])
         await self._current()
 
     async def _check_progress(self, asked: Collection[int]) -> None:
         """A consumer can fall silent with no error, so what it gives is compared with what there is."""
         ends = await self.end_offsets(list(self.positions))
         self.ends = {partition: end for partition, end in ends.items() if partition in self.positions}
-        self._checked_at = time.monotonic()
-        behind = {(partition, at) for partition, at in self.positions.items() if at < ends.get(partition, 0)}
-        starved = {place for place in behind if place[0] in asked and place[0] not in self._quarantined}
-        if starved & self._starved:
-            log.warning("The consumer of %s has stopped fetching, and is replaced.", self.topic)
-            await self.close()
-            starved = set()
-        self._starved = starved
+        self._starved = {
+            (partition, at): self._starved.get((partition, at), 0) + 1
+            for partition, at in self.positions.items()
+            if partition in asked and at < ends.get(partition, 0) and partition not in self._quarantined
+        }
+        for (partition, _), checks in self._starved.items():
+            if checks > 2:
+                self._quarantine(partition, "the broker has records there, and does not give them")
+            elif checks == 2 and self._consumer is not None:
+                log.warning("The consumer of %s has stopped fetching, and is replaced.", self.topic)
+                await self.close()
 
     async def take(self, partitions: Collection[int], seconds: float, count: int) -> dict[int, Sequence[Any]]:
         """Records of these partitions, once there are some. It may be cancelled at any time.
 
         A partition has an empty list if it moved past records that are not delivered, such as aborted ones.
         """
-        consumer, now = self._consumer, time.monotonic()
-        self._quarantined = {partition: until for partition, until in self._quarantined.items() if until > now}
-        places = self._places(each for each in partitions if each in self.positions and each not in self._quarantined)
-        if consumer is None or not places:
-            await asyncio.sleep(seconds if consumer else 0)
+        consumer = self._consumer
+        if consumer is None:
+            await asyncio.sleep(0)
             return {}
-        if self._needs_seek:
+        if self._needs_seek and self.positions:
             self._apply_positions(consumer)
-        try:
-            fetched = await consumer.getmany(*places, timeout_ms=seconds * 1000, max_records=count)
-        except Exception as error:
-            # The failed call may have taken other partitions' records with it.
-            self._needs_seek = True
-            await self._recover(consumer, places, error)
-            return {}
+        if self._quarantined:
+            self._end_quarantines(consumer)
+        asked = (each for each in partitions if each in self.positions and each not in self._quarantined)
+        places = set(self._places(asked))
+        await buffers.until_buffered(consumer, places, seconds)
         if self._needs_seek or consumer is not self._consumer:
-            self._needs_seek = True
             return {}
         moved: dict[int, Sequence[Any]] = {}
-        for place in fetched or places:
-            position = await consumer.position(place)
-            if position != self.positions[place.partition]:
-                self.positions[place.partition] = position
-                moved[place.partition] = fetched.get(place, ())
+        for taken in buffers.take(consumer, places, count):
+            partition = taken.partition
+            if taken.position > self.positions[partition]:
+                self.positions[partition] = taken.position
+                self.unreadable.pop(partition, None)
+                moved[partition] = taken.records
+            if taken.error is not None:
+                self._faults[partition] = taken
         return moved
 
     async def read(self, seconds: float = 1, count: int = 2000) -> dict[int, Sequence[Any]]:
@@ -166,26 +181,50 @@ class Reader:
         await self.prepare(self.positions)
         return await self.take(list(self.positions), seconds, count)
 
-    async def _recover(self, consumer: Any, places: list[Any], error: Exception) -> None:
+    async def _recover(self, fault: buffers.Taken) -> None:
+        partition, error = fault.partition, fault.error
+        assert error is not None
         if isinstance(error, errors.OffsetOutOfRangeError):
-            lost = {place.partition: offset for place, offset in error.args[0].items()}
-            for partition, first in (await self.first_offsets(lost)).items():
-                if self.positions.get(partition) == lost[partition]:
-                    log.error(
-                        "Offset %d of %s, partition %d, is gone. Reading goes on from the earliest, %d; "
-                        "any records between the two were never read.",
-                        *(lost[partition], self.topic, partition, first),
-                    )
-                    self.seek({partition: first})
-        elif isinstance(error, errors.ConsumerStoppedError) or consumer is not self._consumer:
-            return
-        elif isinstance(error, errors.KafkaError) and not isinstance(error, errors.CorruptRecordException):
+            await self._restart_at_earliest(partition, *error.args[0].values())
+        elif fault.is_final or isinstance(error, errors.RecordTooLargeError):
+            # The second is aiokafka's word for a batch that is cut short. It then skips an offset, which we undo.
+            self._needs_seek |= not fault.is_final
+            self._quarantine(partition, f"its next batch is corrupt ({type(error).__name__})")
+        elif fault.position < 0:
             await self.close()
             with self._connection.translating():
                 raise error
-        elif place := undecodable_partition(consumer, places):
-            at = self.positions.get(place.partition)
-            log.error("%s, partition %d, cannot be decoded at offset %s: %r", self.topic, place.partition, at, error)
-            self._quarantined[place.partition] = time.monotonic() + QUARANTINE_SECONDS
-        else:
-            raise error
+        elif self._consumer is not None and not self._needs_seek:
+            place = TopicPartition(self.topic, partition)
+            async with self._connection.bounded():
+                await buffers.refill_leniently(self._consumer, place, fault.position)
+
+    async def _restart_at_earliest(self, partition: int, lost: int) -> None:
+        first = (await self.first_offsets([partition]))[partition]
+        if self.positions.get(partition) == lost:
+            log.error(
+                "Offset %d of %s, partition %d, is gone. Reading goes on from the earliest, %d; "
+                "any records between the two were never read.",
+                *(lost, self.topic, partition, first),
+            )
+            self.seek({partition: first})
+
+    def _quarantine(self, partition: int, reason: str) -> None:
+        if partition not in self.positions:
+            return
+        finding = (
+            f"{self.topic}, partition {partition}, cannot be read at offset {self.positions[partition]}: {reason}. "
+            "Mend the broker's log, or give those records up by moving the group's offset past them."
+        )
+        if self.unreadable.get(partition) != finding:
+            log.error("%s", finding)
+        self.unreadable[partition] = finding
+        self._quarantined[partition] = time.monotonic() + QUARANTINE_SECONDS
+        if self._consumer is not None and not self._needs_seek:
+            self._consumer.pause(*self._places([partition]))
+
+    def _end_quarantines(self, consumer: Any) -> None:
+        now = time.monotonic()
+        for partition in [partition for partition, until in self._quarantined.items() if until <= now]:
+            del self._quarantined[partition]
+            consumer.resume(*self._places([partition]))
