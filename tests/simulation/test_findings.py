@@ -1,0 +1,37 @@
+"""Faults that the simulation found, each as its shortest story. A seed would tell another after any change."""
+
+from onceward import App, Failure
+from onceward.testing import Harness
+from onceward_contracts.wire import CommandKeys
+from onceward_journal import expiry
+
+
+async def test_retention_keeps_a_command_whose_repeat_is_still_parked(journal_url):
+    app = App("billing")
+
+    @app.command("charge")
+    async def charge(ctx, is_lost):
+        if is_lost:
+            raise Failure("unknown", TimeoutError())
+
+    async def forgettable(commands_max):
+        expired = await expiry.oldest(worker.journal, 0, int(worker.now() * 1000) + 1, commands_max)
+        names = {CommandKeys("billing", session).of(name): name for session, name in sent}
+        return {names[key] for key in expired.commands}
+
+    sent = [("s", name) for name in ("before", "doubt 1", "repeated", "doubt 2", "repeated")] + [("t", "other")]
+    async with Harness(app, journal=journal_url) as worker:
+        for session, name in sent[:-1]:
+            await worker.send(session, "charge", "doubt" in name, command_id=name)
+        await worker.resolve("s", "doubt 1", "applied")
+        await worker.call("t", "charge", False, command_id="other")
+        assert await forgettable(1000) == {"before", "other"}
+
+        # What must stay does not keep retention from what lies behind it.
+        first = "(SELECT min(id) FROM journal.tallies)"
+        await worker.journal.driver.query(f"DELETE FROM journal.tallies WHERE id = {first}")
+        assert await forgettable(1) == {"other"}
+
+        await worker.resolve("s", "doubt 2", "applied")
+        assert worker.answer("s", "repeated").duplicate
+        assert await forgettable(1000) == {"doubt 1", "repeated", "doubt 2", "other"}
