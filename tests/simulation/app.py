@@ -1,61 +1,27 @@
-"""The simulated app, in several versions, and the outside provider whose ledger its handlers write.
+"""The simulated app, in several versions.
 
 A payload is a script: `does` says how each attempt goes, and `ms` how long the work takes.
 """
 
 import asyncio
-from collections import Counter
 from functools import cache, partial
 
 from onceward import App, Applied, Failure, NoOp, NotApplied, Refuse, Retry
 from onceward_contracts.wire import CommandKeys
 from tests.checker import Entry
 
+from . import turns
+from .provider import TIMEOUT_SECONDS, die, here
+
 NAME = "simulated"
-TIMEOUT_SECONDS = 0.8
 DONE = "done"
 VERSIONS = range(6)
-# These versions lack the kind `extra`.
+# These versions lack the kind `extra`, and one of the gates.
 INCOMPLETE = (4, 5)
 RECONCILED = ("pay", "thread")
 HOOKED = ("pay", "tally")
 LEDGERED = ("pay", "mail", "sync", "thread", "extra")
 TROUBLES = ("no_op", "refuse", "retry", "not_executed", "error", "hang", "error after", "unknown after", "hang after")
-
-
-class Provider:
-    """It can void a key, which is what lets a hook or an operator promise that a call will never land."""
-
-    def __init__(self) -> None:
-        self.ledger: list[Entry] = []
-        self.landed: set[str] = set()
-        self.voided: set[str] = set()
-        self.tries: Counter[tuple[str, str]] = Counter()
-        self.running: set[tuple[str, int]] = set()
-
-    def find_or_void(self, key: str) -> bool:
-        if key not in self.landed:
-            self.voided.add(key)
-        return key in self.landed
-
-    def fails_again(self, hook: str, ctx, script) -> bool:
-        self.tries[hook, ctx.idempotency_key] += 1
-        return self.tries[hook, ctx.idempotency_key] <= script.get(hook, 0)
-
-
-def here():
-    """The process that is running. A dead one only unwinds, and may touch nothing."""
-    node = asyncio.get_running_loop().owner
-    if node.is_dead:
-        raise asyncio.CancelledError
-    return node
-
-
-def die() -> None:
-    node = here()
-    node.world.fired("poison", node)
-    node.crash()
-    raise asyncio.CancelledError
 
 
 def count(ctx) -> None:
@@ -176,9 +142,11 @@ def version(number: int) -> App:
     for kind, (effects, options) in modes.items():
         if kind != "extra" or number not in INCOMPLETE:
             app.command(kind, effects=effects, timeout=TIMEOUT_SECONDS, **options, **limits)(partial(_handle, effects))
+    app.command("slow", effects="state")(partial(_handle, "state"))
     app.command("thread", timeout=TIMEOUT_SECONDS)(_in_thread)
     for kind in RECONCILED:
         app.handlers[kind].reconcile(_reconcile)
     for kind in HOOKED:
         app.handlers[kind].on_settled(_on_settled)
+    turns.declare(app, number, number not in INCOMPLETE)
     return app

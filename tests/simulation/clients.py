@@ -7,7 +7,8 @@ import orjson
 
 from onceward_contracts.records import Message
 
-from . import app
+from . import app, turns
+from .plan import POISONS
 
 if TYPE_CHECKING:
     from .world import World
@@ -17,12 +18,17 @@ KINDS = ("pay", "pay", "mail", "sync", "add", "tally", "shifty", "thread", "extr
 REPEAT_SECONDS_MAX = 0.9
 
 
+def _approval(gate_id: str) -> dict:
+    return {"command_kind": "gate_response", "gate_response": {"gate_id": gate_id, "action": "approve"}}
+
+
 class Clients:
     def __init__(self, world: "World") -> None:
         self._world = world
         self._rng = world.rng
         self._sessions = [f"s{number}" for number in range(world.plan.sessions)]
         self._kinds = self._rng.sample(KINDS, self._rng.randint(2, len(KINDS)))
+        self._answered: set[str] = set()
 
     def start(self) -> None:
         world, rng = self._world, self._rng
@@ -32,14 +38,36 @@ class Clients:
             at = rng.uniform(0, plan.storm_seconds) if number == 0 or rng.random() < 0.5 else at
             world.loop.after(at, self._command, f"c{number}")
         if plan.poison:
-            kind, script = plan.poison
-            record = {"session_id": "s0", "command_id": "poison", "command_kind": kind, "payload": script}
+            record = {"session_id": "s0", "command_id": "poison", **POISONS[plan.poison]}
             world.loop.after(rng.uniform(0, plan.storm_seconds), self.send, record)
 
     def probe(self) -> None:
         """A last command to each session shows in its event whether the state was kept, and that the session lives."""
         for session_id in self._sessions:
             self.send({"session_id": session_id, "command_id": "probe", "command_kind": "add", "payload": {}})
+
+    def answer_gates(self) -> None:
+        for session_id, gate_id in self._open_gates():
+            if gate_id not in self._answered:
+                self._answered.add(gate_id)
+                self.send({"session_id": session_id, "command_id": f"yes to {gate_id}", **_approval(gate_id)})
+
+    def _open_gates(self) -> list[tuple[str, str]]:
+        records = self._world.cluster.outputs["events"].records if self._world.plan.talk else ()
+        return turns.open_gates([orjson.loads(each.value) for each in records if b'"name":"gate_' in each.value])
+
+    def _talk(self, session_id: str) -> dict:
+        rng = self._rng
+        gates = [gate_id for session, gate_id in self._open_gates() if session == session_id]
+        if gates and rng.random() < 0.7:
+            return _approval(gates[0])
+        if rng.random() < 0.3:
+            return {"command_kind": rng.choice(["interrupt", "interrupt", "interrupt", "restore"])}
+        script = {"type": "script", "steps": rng.choices(turns.STEPS, k=2), "ms": rng.choice([0, 40, 300])}
+        # A turn that is run again sends again, which could be past so short a dedupe window.
+        if rng.random() < 0.2 and not self._world.plan.forgets:
+            script["send"] = rng.choice(self._kinds)
+        return {"command_kind": "input", "blocks": [script]}
 
     def send(self, record: dict, partition: int | None = None) -> None:
         self._append(record["session_id"], orjson.dumps(record), partition)
@@ -51,7 +79,10 @@ class Clients:
         world, rng = self._world, self._rng
         session_id = rng.choice(self._sessions)
         record = {"session_id": session_id, "command_id": command_id}
-        record |= {"command_kind": rng.choice(self._kinds), "payload": self._script()}
+        if rng.random() < world.plan.talk:
+            record |= self._talk(session_id)
+        else:
+            record |= {"command_kind": rng.choice(self._kinds), "payload": self._script()}
         partition = self._partition(session_id)
         if rng.random() < 0.15:
             record["lease_epoch"] = max(1, world.announced_epoch(partition) + rng.choice([0, 0, 0, 0, -1, 1]))

@@ -20,6 +20,17 @@ STRIKES = (
 )
 # Befall one request.
 MISHAPS = ("lost reply", "late reply", "late request", "torn publish")
+# Commands that kill their process, each time that they run.
+POISONS = {
+    "at_most_once": {"command_kind": "mail", "payload": {"does": ["kill"], "ms": 20}},
+    "reconciled": {"command_kind": "pay", "payload": {"does": ["kill"]}},
+    "thread": {"command_kind": "thread", "payload": {"does": ["kill"]}},
+    "idempotent": {"command_kind": "sync", "payload": {"does": ["kill"], "ms": 20}},
+    "state": {"command_kind": "add", "payload": {"does": ["kill"]}},
+    "slow state": {"command_kind": "slow", "payload": {"does": ["kill"], "ms": 3000}},
+    "on_settled": {"command_kind": "tally", "payload": {"on_settled": "kill"}},
+    "turn": {"command_kind": "input", "blocks": [{"type": "script", "steps": ["kill"]}]},
+}
 GENTLE = ("rebalance", "deploy", "offset reset")
 
 
@@ -37,11 +48,12 @@ class Plan:
     # How likely a commit or an effect is to draw the next crash or freeze to itself.
     attraction: float = 0
     trouble: float = 0
+    # The share of commands that are of the built-in kinds.
+    talk: float = 0
     skew_seconds: float = 0
     # Only handovers happen, so nothing unpinned may fail for them.
     is_gentle: bool = False
-    # The kind of a command that kills its process, and what else about it.
-    poison: tuple[str, dict] | None = None
+    poison: str | None = None
 
     @property
     def forgets(self) -> bool:
@@ -75,6 +87,7 @@ def draw(seed: int) -> Plan:
         ),
         strikes=rng.choices(kinds, k=rng.randint(2, 4) * size),
         trouble=rng.choice([0.05, 0.2, 0.4]),
+        talk=rng.choice([0, 0, 0.3, 0.8]),
         is_gentle=is_gentle,
     )
     if not is_gentle:
@@ -82,5 +95,5 @@ def draw(seed: int) -> Plan:
         plan.attraction = rng.choice([0, 0.05, 0.15])
         plan.skew_seconds = 0 if forgets else rng.choice([0, 0, 0.4])
         if rng.random() < 0.03:
-            plan.poison = rng.choice(["pay", "mail", "sync", "add"]), {"does": ["kill"], "ms": rng.choice([0, 20])}
+            plan.poison = rng.choice(list(POISONS))
     return plan

@@ -18,12 +18,13 @@ from onceward_contracts.wire import SOURCE_HEADER
 from onceward_journal import Journal
 from tests.checker import Breach, Report, Sent, check
 
-from . import app
+from . import app, turns
 from .clients import Clients
 from .loop import Owner, VirtualLoop
 from .nemesis import Nemesis
 from .network import FaultyConnection, FaultyLink, SharedDriver, empty_database
 from .plan import Plan
+from .provider import TIMEOUT_SECONDS, Provider
 
 EPOCH_SECONDS = 1_800_000_000
 HEALING_SECONDS_MAX = 600
@@ -85,11 +86,11 @@ class World:
     def __init__(self, plan: Plan, tell: Callable[[str], None] | None = None) -> None:
         self.plan = plan
         self.rng = rng = random.Random(f"world {plan.seed}")
-        self.loop = loop = VirtualLoop(lambda: rng.choice([0.01, 0.01, 0.01, 0.2, 1.5 * app.TIMEOUT_SECONDS]))
+        self.loop = loop = VirtualLoop(lambda: rng.choice([0.01, 0.01, 0.01, 0.2, 1.5 * TIMEOUT_SECONDS]))
         self.clock = Clock(lambda: EPOCH_SECONDS + loop.now, loop.time)
         self.database = empty_database(app.NAME, "journal", self.clock.now)
         self.cluster = Cluster(plan.partitions, plan.tuning.session_seconds, self.clock)
-        self.provider = app.Provider()
+        self.provider = Provider()
         self.nemesis = Nemesis(self)
         self.clients = Clients(self)
         self.nodes: list[Node] = []
@@ -177,16 +178,16 @@ class World:
             self.note("HEALING")
             if await self._settle():
                 self.clients.probe()
-                await self._settle(is_probe=True)
+                await self._settle()
         finally:
             self._is_over = True
             for node in self.nodes:
                 node.crash()
 
-    async def _settle(self, is_probe: bool = False) -> bool:
+    async def _settle(self) -> bool:
         self.version = min(self.version, min(app.INCOMPLETE) - 1)
         gives_up_at = self.loop.now + HEALING_SECONDS_MAX
-        while unsettled := self._unsettled(is_probe):
+        while unsettled := self._unsettled():
             if self.loop.now > gives_up_at or len(self.failures) >= FAILURES_MAX:
                 self.failures.append(f"The world never settled: {unsettled}")
                 return False
@@ -194,12 +195,13 @@ class World:
                 if node.version in app.INCOMPLETE:
                     node.process.stop.set()
             self.nemesis.operate(is_eager=False)
+            self.clients.answer_gates()
             await asyncio.sleep(LOOK_SECONDS)
         return True
 
-    def _unsettled(self, is_probe: bool) -> object:
+    def _unsettled(self) -> object:
         cluster = self.cluster
-        owed = """SELECT session_id, kind FROM debts WHERE kind NOT IN ('memory', 'gate')
+        owed = """SELECT session_id, kind FROM debts WHERE kind <> 'memory'
             UNION ALL SELECT partition, 'outbox' FROM outbox UNION ALL SELECT partition, 'request' FROM requests"""
         return (
             self.loop.now <= self._delayed_until
@@ -227,6 +229,7 @@ class World:
         faults = self.faults.total()
         report = check(sent, answers, events, ledger, faults=faults, counts=self._counts, ledgered_kinds=app.LEDGERED)
 
+        self.failures += turns.audit(answers, events, self.provider.calls)
         pinned = {(each.partition, each.offset) for each in sent if b'"lease_epoch"' in each.value}
         endings = {}
         for answer in answers:
