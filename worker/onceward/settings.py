@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     dedupe_days: float = Field(7, ge=0, description="How long a command outlives its record. 0 keeps it for ever.")
     start_from: str | None = Field(None, description="For a source topic: earliest, latest, a time or group:NAME.")
     http: str | None = Field(None, description="HOST:PORT for /livez, /readyz and /metrics.")
+    console_token: SecretStr | None = Field(None, description="The token that signs in to the console.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged.")
     log_format: Literal["json", "text"] | None = Field(None, description="By default text on a terminal, else json.")
 
