@@ -3,7 +3,7 @@ TEST_WORKERS ?= 3
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 
-.PHONY: setup lock lint test demo bench test-collector image validate-deploy
+.PHONY: setup lock lint test test-outage demo bench test-collector image validate-deploy
 
 setup: $(INSTALLED)
 
@@ -29,6 +29,10 @@ lint: setup
 # The workers share one Kafka and one PostgreSQL; see tests/conftest.py.
 test: lint
 	$(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal $(ARGS)
+
+# The mailer example's test, with its mail server down for two minutes in place of two seconds.
+test-outage: setup
+	MAIL_OUTAGE_SECONDS=120 $(BIN)/pytest tests/examples/test_mailer.py --timeout 600 -rP $(ARGS)
 
 demo: setup
 	$(BIN)/onceward demo $(ARGS)

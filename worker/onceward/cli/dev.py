@@ -2,12 +2,12 @@
 
 import asyncio
 import importlib.util
-import os
 import sys
 import tempfile
+from collections.abc import AsyncIterable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 import typer
 from rich.console import Console
@@ -38,39 +38,38 @@ def dev(target: AppArgument, journal: JournalOption = None) -> None:
 async def _supervise(target: str, journal: str | None) -> int:
     from ..kafka import embedded
 
-    console = Console(highlight=False, soft_wrap=True)
-    changes: asyncio.Queue[str] = asyncio.Queue()
     with tempfile.TemporaryDirectory(prefix="onceward-dev-") as folder, embedded.embedded_broker() as address:
-        settings = embedded.connection_settings(address) | {"journal": journal or "", "drain_seconds": DRAIN_SECONDS}
-        settings["lease_seconds"] = embedded.SESSION_SECONDS_MIN
-        watching = asyncio.create_task(_watch(_folders_of(target), changes))
+        settings = embedded.connection_settings(address) | {
+            "journal": journal or "",
+            "lease_seconds": embedded.SESSION_SECONDS_MIN,
+            "drain_seconds": DRAIN_SECONDS,
+        }
+        async with _Changes(_folders_of(target)) as changes:
+            while await _run_until_change(target, Path(folder), settings, changes):
+                pass
+    return CANNOT_RUN
+
+
+async def _run_until_change(target: str, folder: Path, settings: dict[str, object], changes: "_Changes") -> bool:
+    """False if no edit is likely to help: the first worker refused its arguments."""
+    changed = changes.next()
+    async with child("onceward.cli.dev_worker:worker", target, str(folder), settings=settings) as worker:
         try:
-            while True:
-                async with child("onceward.cli.dev_worker:worker", target, folder, settings=settings) as worker:
-                    changed = asyncio.create_task(changes.get())
-                    try:
-                        exited = asyncio.create_task(worker.wait())
-                        await asyncio.wait([changed, exited, watching], return_when=asyncio.FIRST_COMPLETED)
-                        if worker.returncode == CANNOT_RUN and not Path(folder, GREETING_FILE).exists():
-                            return CANNOT_RUN
-                        if worker.returncode is not None:
-                            console.print("The worker has stopped. Save a change to start it again.", style="bold red")
-                        await asyncio.wait([changed, watching], return_when=asyncio.FIRST_COMPLETED)
-                        if watching.done():
-                            print(f"onceward: Files cannot be watched here: {watching.exception()}", file=sys.stderr)
-                            return CANNOT_RUN
-                        console.print(Text(f"{printable(changed.result())} changed. Reloading.", "bold cyan"))
-                    finally:
-                        changed.cancel()
-                        with suppress(ProcessLookupError):
-                            worker.terminate()
-                        await within(STOP_SECONDS, worker.wait())
-                # The next worker reads all that was saved in the meantime.
-                while not changes.empty():
-                    changes.get_nowait()
+            await asyncio.wait([changed, asyncio.create_task(worker.wait())], return_when=asyncio.FIRST_COMPLETED)
+            if worker.returncode == CANNOT_RUN and not (folder / GREETING_FILE).exists():
+                return False
+            if worker.returncode is not None:
+                _say("The worker has stopped. Save a change to start it again.", "bold red")
+            _say(f"{printable(await changed)} changed. Reloading.", "bold cyan")
+            return True
         finally:
-            watching.cancel()
-            await asyncio.wait([watching])
+            with suppress(ProcessLookupError):
+                worker.terminate()
+            await within(STOP_SECONDS, worker.wait())
+
+
+def _say(text: str, style: str) -> None:
+    Console(soft_wrap=True).print(Text(text, style))
 
 
 def _folders_of(target: str) -> list[Path]:
@@ -83,10 +82,41 @@ def _folders_of(target: str) -> list[Path]:
     return [here] if home.is_relative_to(here) else [here, home]
 
 
-async def _watch(folders: list[Path], changes: asyncio.Queue[str]) -> None:
-    from watchfiles import PythonFilter, awatch
+class _Changes:
+    """Watches all along, so that no save is missed while a worker starts."""
 
-    # Entity schemas are TOML.
-    wanted = PythonFilter(extra_extensions=(".toml",))
-    async for batch in awatch(*folders, watch_filter=wanted, ignore_permission_denied=True):
-        changes.put_nowait(os.path.relpath(min(path for _, path in batch)))
+    def __init__(self, folders: list[Path]) -> None:
+        self._folders = folders
+        self._here = Path.cwd()
+        self._stop = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        self._watching = asyncio.create_task(self._watch())
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._stop.set()
+        await self._watching
+
+    def next(self) -> "asyncio.Future[str]":
+        """The first file to change from now on."""
+        self._next: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        return self._next
+
+    async def _watch(self) -> None:
+        from watchfiles import PythonFilter, awatch
+
+        # Entity schemas are TOML.
+        wanted = PythonFilter(extra_extensions=(".toml",))
+        options: dict[str, Any] = {"watch_filter": wanted, "stop_event": self._stop, "ignore_permission_denied": True}
+        try:
+            await self._follow(awatch(*self._folders, **options))
+        except OSError as error:
+            _say(f"Files are polled, since they cannot be watched: {printable(str(error))}", "yellow")
+            await self._follow(awatch(*self._folders, force_polling=True, **options))
+
+    async def _follow(self, batches: AsyncIterable[Iterable[tuple[object, str]]]) -> None:
+        async for batch in batches:
+            if not self._next.done():
+                path = Path(min(name for _, name in batch))
+                self._next.set_result(str(path.relative_to(self._here) if path.is_relative_to(self._here) else path))

@@ -90,7 +90,7 @@ def _greeting(app: App, address: str, journal: str) -> str:
         *([f"  Source   {app.source}, which any Kafka producer can write to"] if app.source else []),
         "",
         "  Send to it from another terminal, or from Python:",
-        f"    {send} --command-id first --bootstrap {address}",
+        f"    {send} --id first --wait 30 --bootstrap {address}",
         f'    Client("{app.name}", bootstrap="{address}")',
     ]
     return "\n".join(["", *lines, ""])
