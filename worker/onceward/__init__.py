@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         RejectedError,
         StillPendingError,
     )
+    from .ops.reader import CommandView, OpenGate, Reader
     from .settings import Settings
     from .source import SourceRecord
     from .turns import Gate, Turn
@@ -30,6 +31,7 @@ __all__ = [
     "Applied",
     "CallError",
     "Client",
+    "CommandView",
     "Context",
     "Event",
     "Failure",
@@ -40,8 +42,10 @@ __all__ = [
     "NotApplied",
     "NotAppliedError",
     "OncewardError",
+    "OpenGate",
     "OutcomeUnknownError",
     "Principal",
+    "Reader",
     "Refuse",
     "RefusedError",
     "RejectedError",
@@ -60,6 +64,7 @@ _MODULES = (
     "onceward.context",
     "onceward.source",
     "onceward.settings",
+    "onceward.ops.reader",
     "onceward.app",
     "onceward.client",
     "onceward.turns",

@@ -1,9 +1,24 @@
 """The `onceward` command: arguments in, text out."""
 
-from . import demo, dev, resolve, schema, send, serve, verify
+from . import dead_letters, demo, dev, resolve, schema, send, serve, show, status, tail, upkeep, verify
 from .base import cli
 
-__all__ = ["cli", "demo", "dev", "main", "resolve", "schema", "send", "serve", "verify"]
+__all__ = [
+    "cli",
+    "dead_letters",
+    "demo",
+    "dev",
+    "main",
+    "resolve",
+    "schema",
+    "send",
+    "serve",
+    "show",
+    "status",
+    "tail",
+    "upkeep",
+    "verify",
+]
 
 
 def main() -> None:

@@ -2,16 +2,19 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from .base import printable
 
+Listed = TypeVar("Listed")
+
 PENDING = 3
 CELL_CHARS_MAX = 160
+FACT_CHARS_MAX = 4000
 
 _STYLES = {
     **dict.fromkeys(("applied", "ok", "done", "sent"), "green"),
@@ -49,9 +52,16 @@ def shown_id(text: str | None) -> str:
     return text if is_plain else json.dumps(text)
 
 
-def shown_json(value: object, chars_max: int | None = CELL_CHARS_MAX) -> str:
-    text = "" if value is None else json.dumps(value, ensure_ascii=False)
-    return text if chars_max is None or len(text) <= chars_max else text[:chars_max] + "..."
+def shown_json(value: object) -> str:
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def clipped(text: str, chars_max: int = CELL_CHARS_MAX) -> str:
+    return text if len(text) <= chars_max else text[:chars_max] + "..."
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items())
 
 
 def shown_time(at_ms: int | None) -> str:
@@ -82,8 +92,28 @@ def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]
     print("\n".join(line.rstrip(" ") for line in captured.get().rstrip("\n").split("\n")), flush=True)
 
 
-def print_facts(facts: dict[str, object]) -> None:
-    print_table(None, [(name, value) for name, value in facts.items() if value not in (None, "")])
+def print_facts(facts: Mapping[str, object]) -> None:
+    print_table(None, [(name, _fact(value)) for name, value in facts.items() if value not in (None, "")])
+
+
+def _fact(value: object) -> object:
+    if type(value) is not str or len(value) <= FACT_CHARS_MAX:
+        return value
+    return f"{clipped(value, FACT_CHARS_MAX)} (--json has the rest)"
+
+
+def print_list(
+    found: Sequence[Listed], limit: int, as_json: bool, table: Callable[[Sequence[Listed]], None], if_none: str
+) -> None:
+    """`found` has one more than `limit` if there are more."""
+    if as_json:
+        print_json(found[:limit])
+    elif found:
+        table(found[:limit])
+    else:
+        say(if_none)
+    if len(found) > limit:
+        warn(f"There are more than these {limit:,}. Raise --limit to see them.")
 
 
 @contextmanager

@@ -3,9 +3,8 @@
 import asyncio
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 
@@ -17,9 +16,6 @@ from ..settings import Settings
 from . import command_file, output
 from .base import CANNOT_RUN, FAILED, JsonOption, NameArgument, command, complain
 from .inputs import OptionalSession, QuotedOption, read_id, read_json
-
-if TYPE_CHECKING:
-    from ..client import Client
 
 BATCH_BYTES = 2_000_000
 
@@ -108,7 +104,7 @@ def described(answer: wire.Answer) -> str:
         answer.disposition_kind or answer.type,
         "(duplicate)" if answer.duplicate else None,
         f"({answer.outcome})" if answer.disposition_kind == "refused" else None,
-        output.shown_json(answer.result, None),
+        output.shown_json(answer.result),
         answer.error and f"{answer.error['message']} [{answer.error['code']}]",
     )
     return " ".join(str(part) for part in parts if part)
@@ -123,16 +119,12 @@ async def _send_file(settings: Settings, name: str, file: Path, dry_run: bool, a
             total = checked.bad_lines + checked.commands
             output.warn(f"onceward: nothing was sent. Bad lines: {checked.bad_lines:,} of {total:,}.")
             return CANNOT_RUN
-        spool.seek(0)
         if dry_run:
+            spool.seek(0)
             for line in spool:
                 output.print_json(jsontext.load(line))
             return 0
-        from ..client import Client
-
-        async with Client(name, settings) as client:
-            batches = iter(lambda: [jsontext.load(line) for line in spool.readlines(BATCH_BYTES)], [])
-            await send_batches(client, batches, checked.commands)
+        await send_spooled(settings, name, spool, checked.commands)
     if as_json:
         output.print_json({"sent": checked.commands})
     else:
@@ -151,17 +143,21 @@ def _check_file(file: Path, spool: IO[bytes]) -> command_file.Checked:
         raise SetupError(f"Nothing was sent: {quote(str(file))} cannot be read ({reason}).") from None
 
 
-async def send_batches(client: "Client", batches: Iterable[list[Mapping[str, object]]], total: int) -> None:
-    """If it stops halfway, it says how far it came."""
+async def send_spooled(settings: Settings, name: str, spool: IO[bytes], total: int) -> None:
+    """Send a file of valid commands, one a line. If it stops halfway, it says how far it came."""
+    from ..client import Client
+
+    spool.seek(0)
     sent = 0
-    try:
-        with output.progress("Sending", total) as advance:
-            for batch in batches:
-                sent += await client.send_many(batch)
-                advance(len(batch))
-    except (BrokerError, asyncio.CancelledError):
-        output.warn(
-            f"onceward: stopped halfway. The broker has the first {sent:,} of {total:,} commands, and may have more. "
-            "Run this again: a command that is repeated is not applied twice."
-        )
-        raise
+    async with Client(name, settings) as client:
+        try:
+            with output.progress("Sending", total) as advance:
+                while lines := spool.readlines(BATCH_BYTES):
+                    sent += await client.send_many(map(jsontext.load, lines))
+                    advance(len(lines))
+        except (BrokerError, asyncio.CancelledError):
+            output.warn(
+                f"onceward: stopped halfway. The broker has the first {sent:,} of {total:,} commands, and may have "
+                "more. Run this again: a command that is repeated is not applied twice."
+            )
+            raise

@@ -31,7 +31,7 @@ async def verify(settings: Settings, name: NameArgument, as_json: JsonOption = F
                 for each in report.breaches
             ],
         )
-    dispositions = ", ".join(f"{number:,} {word}" for word, number in report.dispositions.most_common())
+    dispositions = output.counted(dict(report.dispositions.most_common()))
     output.say(
         f"Commands: {report.commands:,}{f' ({dispositions})' if dispositions else ''}. Sessions: {report.sessions:,}. "
         f"Rows of events: {report.event_rows:,}. Open attempts: {report.open_attempts:,}."

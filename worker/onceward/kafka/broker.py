@@ -11,7 +11,7 @@ from onceward_contracts.wire import Announcement
 from ..core.ports import Member
 from ..core.retrying import Vitals
 from ..settings import Settings
-from . import topics
+from . import survey, topics
 from .announcements import Announcements
 from .connection import Connection
 from .fetcher import Fetched, Fetcher
@@ -101,11 +101,4 @@ class KafkaBroker:
         self.commands.drop(partition)
 
     async def oldest_record_ms(self) -> int | None:
-        times = []
-        for topic in filter(None, (self.topics["commands"], self._source)):
-            reader = Reader(self.connection, topic)
-            try:
-                times += [at for _, at in (await reader.first_since(await reader.partitions(), 0)).values()]
-            finally:
-                await reader.close()
-        return min(times, default=None)
+        return await survey.oldest_record_ms(self.connection, filter(None, (self.topics["commands"], self._source)))

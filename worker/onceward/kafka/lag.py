@@ -1,6 +1,6 @@
 """How far a group is behind its topic, read without joining it."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
@@ -19,8 +19,9 @@ class Position(NamedTuple):
     @property
     def lag(self) -> int:
         """With no offset, or one out of range, a worker starts at the earliest record."""
-        in_range = self.committed is not None and self.first <= self.committed <= self.end
-        return self.end - (self.committed or 0 if in_range else self.first)
+        if self.committed is None or not self.first <= self.committed <= self.end:
+            return self.end - self.first
+        return self.end - self.committed
 
 
 class Lag:
@@ -31,6 +32,12 @@ class Lag:
         self._group = settings.group or app
         self._reader = Reader(self._connection, settings.topics(app)["commands"])
         self._consumer: Any = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
 
     async def read(self) -> dict[int, int]:
         return {partition: position.lag for partition, position in (await self.positions()).items()}

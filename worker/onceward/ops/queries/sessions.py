@@ -60,9 +60,10 @@ async def command(journal: Journal, session_id: str, command_id: str) -> Command
     return found[0] if found else None
 
 
-async def state(journal: Journal, session_id: str) -> dict[str, Any] | None:
+async def state(journal: Journal, session_id: str) -> dict[str, Any]:
     row = await views.session(journal, session_id)
-    return None if row is None else jsontext.load(row[3] or b"{}")
+    stored: dict[str, Any] = jsontext.load(row[3]) if row and row[3] else {}
+    return stored
 
 
 async def session(journal: Journal, session_id: str) -> SessionView | None:
