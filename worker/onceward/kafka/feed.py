@@ -54,11 +54,14 @@ class _Tail:
         except Exception as error:
             self.failure = error
         finally:
-            self.is_over = True
-            for inbox in (inbox for inboxes in self.inboxes.values() for inbox in inboxes):
-                inbox.is_dropped = True
-                inbox.changed.fire()
+            self.end()
             await reader.close()
+
+    def end(self) -> None:
+        self.is_over = True
+        for inbox in (inbox for inboxes in self.inboxes.values() for inbox in inboxes):
+            inbox.is_dropped = True
+            inbox.changed.fire()
 
     def _hand_over(self, records: Sequence[Any]) -> None:
         for record in records:
@@ -149,7 +152,9 @@ class Feed:
     async def close(self) -> None:
         self._is_closed = True
         tasks = [tail.task for tail in self._tails.values()]
-        for task in tasks:
-            task.cancel()
+        for tail in self._tails.values():
+            if not tail.is_over:
+                tail.end()
+                tail.task.cancel()
         closings = [reader.close() for reader in (self._offsets, *self._catching_up)]
         await asyncio.gather(*tasks, *closings, return_exceptions=True)
