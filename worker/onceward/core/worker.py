@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Collection, Mapping
 
+from onceward_contracts.records import BACKLOG
+
 from . import retention
 from .engine import Engine
 from .leases import POLL_SECONDS, RELEASE_SECONDS, Keeper
@@ -123,6 +125,12 @@ class Worker:
         await asyncio.sleep(engine.tuning.lease_seconds / 2)
         reached = intake.position or 0
         await tenure.changed.until(lambda: (intake.safe_offset() or 0) >= reached)
+        # The offsets say nothing of parked deliveries, which are taken up again without being fetched.
+        await tenure.sweeper.caught_up.wait()
+        tails = [lane for lane in tenure.residents.lanes.values() if BACKLOG in lane.session.debts]
+        for lane in tails:
+            while lane.task is not None and BACKLOG in lane.session.debts:
+                await tenure.changed.next()
         await tenure.read(engine.journal.mark_steady, tenure.partition, tenure.epoch)
         tenure.careful = False
 
