@@ -3,6 +3,7 @@
 import asyncio
 
 import orjson
+import pytest
 from confluent_kafka.admin import AdminClient
 
 from onceward import Refuse, Retry, Settings, SourceRecord
@@ -11,6 +12,7 @@ from onceward.kafka import embedded
 from onceward.kafka.connection import Connection
 from onceward.kafka.producer import Producer
 from onceward.kafka.reader import Reader
+from onceward.ops import dead_letters
 from onceward.relay.progress import HOLD_AFTER
 from tests.rig import eventually
 
@@ -70,6 +72,15 @@ async def test_each_record_is_applied_skipped_or_rejected_byte_for_byte(rig, for
     assert [(each.key(), each.value()) for each in rig.records("dead-letters")] == [(b"\xfekey", raw) for raw in bad]
     assert all(("traceparent", TRACE) in each.headers() for each in rig.records("commands"))
     assert len(rig.records("clicks")) == len(written)
+
+
+async def test_a_rejected_record_cannot_be_redriven_past_the_decoder(rig, foreign):
+    foreign.write([b'{"session_id": "s", "command_id": "c", "command_kind": "click", "payload": {"n": 1}}'])
+    async with rig.worker(foreign.app(), start_from="earliest"):
+        await foreign.until_committed(1)
+    (letter,) = [letter async for letter in dead_letters.read(rig.name, rig.settings())]
+    with pytest.raises(dead_letters.NotRedrivableError, match="source topic"):
+        dead_letters.redriven(letter, letter.at_ms, None, force=True)
 
 
 async def test_a_bad_deploy_burns_nothing(rig, foreign, caplog, monkeypatch):

@@ -94,6 +94,9 @@ def redriven(letter: DeadLetter, now_ms: int, dedupe_seconds: float | None, forc
     """The command to send for this letter: always the same one, so that redriving twice applies once."""
     if letter.type not in ("rejected", "refused"):
         raise NotRedrivableError("No worker wrote it.")
+    # Even if they read as a command, these bytes are another producer's, and must pass the app's decoder.
+    if letter.type == "rejected" and isinstance(letter.source, dict) and "topic" in letter.source:
+        raise NotRedrivableError("It is a record of a source topic. Reset the relay's group to decode it again.")
     if letter.omitted_bytes is not None:
         raise NotRedrivableError("Its bytes were too large for the topic. They are at its source.")
     try:
