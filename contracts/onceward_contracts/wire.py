@@ -191,9 +191,11 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Announcement:
-    """A record of the leases topic: a partition has a new epoch in the journal of this id."""
+    """A record of the leases topic: a partition has this epoch in the journal of this id."""
 
     journal_id: str
     partition: int
     epoch: int
     holder: str
+    # How many commits the epoch had made. A journal that shows fewer has lost some.
+    commits: int = 0

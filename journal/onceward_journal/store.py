@@ -18,6 +18,8 @@ class Lease(NamedTuple):
     holder: str | None
     # By the database's clock. Once the lease is released or has expired, minus the time since.
     remaining_ms: int
+    # Group commits made under this epoch.
+    commits: int = 0
 
 
 class Grant(NamedTuple):
@@ -70,7 +72,8 @@ class Journal:
 
     async def leases(self) -> dict[int, Lease]:
         rows = await self.driver.query(
-            "SELECT partition, epoch, holder, expires_ms - journal.now_ms() FROM journal.leases ORDER BY 1"
+            """SELECT partition, epoch, holder, expires_ms - journal.now_ms(), coalesce(number, 0)
+            FROM journal.leases LEFT JOIN journal.progress USING (partition) ORDER BY 1"""
         )
         return {row[0]: Lease(*row) for row in rows}
 

@@ -62,17 +62,31 @@ class RecoveryConsumer:
         for heard in announcements:
             if heard.journal_id != engine.journal.id:
                 raise WrongJournalError(f"its id is {engine.journal.id}, and the group's is {heard.journal_id!r}")
-            epoch = leases[heard.partition].epoch if heard.partition in leases else 0
+            lease = leases.get(heard.partition)
+            epoch, commits = (lease.epoch, lease.commits) if lease else (0, 0)
             if heard.epoch > epoch:
                 raise WrongJournalError(
                     f"it has partition {heard.partition} at epoch {epoch}, and the group has seen {heard.epoch}"
                 )
+            if heard.epoch == epoch and heard.commits > commits:
+                raise WrongJournalError(
+                    f"it has partition {heard.partition} at commit {commits}, and the group has seen {heard.commits}"
+                )
 
     async def _announce(self, tenure: Tenure) -> None:
         engine = self._engine
-        value = orjson.dumps(Announcement(engine.journal.id, tenure.partition, tenure.epoch, engine.holder))
-        message = Message("leases", b"%d" % tenure.partition, value, partition=0)
+        news = Announcement(engine.journal.id, tenure.partition, tenure.epoch, engine.holder, tenure.durable_commits)
+        message = Message("leases", b"%d" % tenure.partition, orjson.dumps(news), partition=0)
         await engine.vitals.persist("announcing", self._broker.publish, [message])
+
+    async def _announce_progress(self, tenure: Tenure) -> None:
+        """An epoch can last for months, so it alone would not give away last night's backup."""
+        announced = 0
+        while True:
+            await asyncio.sleep(self._engine.tuning.lease_seconds)
+            if tenure.durable_commits > announced:
+                announced = tenure.durable_commits
+                await self._announce(tenure)
 
     async def open_epoch(self, tenure: Tenure) -> None:
         """Announce the epoch, publish what older ones left, and start on their open attempts and debts."""
@@ -82,6 +96,7 @@ class RecoveryConsumer:
         await tenure.outbox.publish_inherited()
         tenure.started = True
         tenure.serve(tenure.sweeper.run())
+        tenure.serve(self._announce_progress(tenure))
 
 
 class LoneRecovery:

@@ -55,6 +55,10 @@ class Tenure:
     def buffer_share(self) -> int:
         return self.engine.tuning.buffer_bytes_max // max(1, len(self.engine.tenures))
 
+    @property
+    def durable_commits(self) -> int:
+        return self._commits - (self._in_flight is not None)
+
     def serve(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         """Run something that feeds the lanes, for as long as the tenure is open."""
         task = self.engine.spawn(work)

@@ -81,8 +81,8 @@ COMMON: dict[str, JsonSchema] = {
         "Readers drop repeats by session_id and sequence.",
     ),
     "Announcement": about(
-        record({"journal_id": TEXT, "partition": _COUNT, "epoch": _EPOCH, "holder": TEXT}),
-        "A partition has a new epoch.",
+        record({"journal_id": TEXT, "partition": _COUNT, "epoch": _EPOCH, "holder": TEXT, "commits": _COUNT}),
+        "A partition's epoch, and how many commits it has made.",
     ),
     "TraceHeaders": record({}, _TRACE),
     "DeadLetterHeaders": record(
