@@ -1,39 +1,28 @@
-"""What a user's test holds: one worker of an app, its topics, its journal and its clock."""
+"""What a user's test holds: it sends to one worker of an app, and reads what that publishes and keeps."""
 
-import asyncio
-import inspect
-import time
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from onceward_contracts import jsontext
+from onceward_contracts.invocation import Retry
 from onceward_contracts.limits import RESULT_BYTES_MAX
 from onceward_contracts.problem import quote
 from onceward_contracts.records import DOUBT, HOLD, Message, Request
-from onceward_contracts.wire import Answer, CommandKeys, Event, encode_command
+from onceward_contracts.wire import Answer, CommandKeys, Event, Source, decode_command, encode_command
 
 from ..app import App
-from ..context import Context
-from ..core.ports import Clock, Tuning
-from ..core.program import Callee
 from ..errors import SetupError, StillPendingError
-from . import journals
-from .broker import Cluster, Connection, Stored
-from .clock import LoopClock
-from .link import Link
-from .process import Process
+from ..ops import queries
+from ..relay.decoding import Decoder
+from ..source import SourceRecord
+from .broker import Stored
+from .runner import WAIT_SECONDS, Runner
 
-# One worker has no rival, and its group must outlast any leap of the clock.
-_TUNING = Tuning(session_seconds=1e12, dedupe_seconds=None)
-# The worker takes up a debt just after it is due.
-_SLACK_SECONDS = 0.005
-_WAIT_SECONDS = 3600
+Blocks = str | Sequence[object]
 
 
-class Harness:
+class Harness(Runner):
     """Use as `async with Harness(app) as worker`. Each method returns when the worker has nothing left to do.
 
     `journal` is a URL, which `effects="transaction"` needs. `patience` is how long, in real seconds, the clock
@@ -41,39 +30,9 @@ class Harness:
     """
 
     def __init__(self, app: App, *, journal: str | None = None, patience: float = 5) -> None:
-        self.app = app
-        self._url = journal
-        self._patience = patience
-        self._process: Process | None = None
+        super().__init__(app, journal, patience)
         self._numbers = count(1)
-        self._runs = count(1)
-        # The commands that will crash the worker, each with whether its handler runs first.
-        self._fuses: dict[tuple[str, str], bool] = {}
         self._answers: list[Answer] = []
-        self._cleanup = AsyncExitStack()
-        self._is_open = False
-
-    async def __aenter__(self) -> Self:
-        self._time = LoopClock.of_running_loop()
-        self._origin = time.time() - self._time.leapt
-        self._clock = Clock(self.now, asyncio.get_running_loop().time)
-        self._cluster = Cluster(1, _TUNING.session_seconds, self._clock)
-        async with AsyncExitStack() as cleanup:
-            opened = journals.opened(self._url, self.app.name, self.now, self._time)
-            self.journal = await cleanup.enter_async_context(opened)
-            cleanup.push_async_callback(self._end_process)
-            self._is_open = True
-            await self.restart()
-            self._cleanup = cleanup.pop_all()
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self._is_open = False
-        await self._cleanup.aclose()
-
-    def now(self) -> float:
-        """The worker's time, in seconds since 1970. It moves only inside the harness's methods."""
-        return self._origin + self._time.leapt
 
     async def send(
         self, session_id: str, kind: str, payload: object = None, *, command_id: str | None = None, **members: object
@@ -91,7 +50,7 @@ class Harness:
         payload: object = None,
         *,
         command_id: str | None = None,
-        timeout: float = _WAIT_SECONDS,
+        timeout: float = WAIT_SECONDS,
         **members: object,
     ) -> Answer:
         """Send a command and return its answer, of whatever type. The clock moves as far as that takes."""
@@ -101,11 +60,39 @@ class Harness:
             raise StillPendingError(session_id, command_id, timeout)
         return answers()[-1]
 
-    async def advance(self, seconds: float) -> None:
-        """Move the clock, and do all that comes due on the way."""
-        if not 0 <= seconds < float("inf"):
-            raise SetupError(f"The clock moves forward by a finite time, not by {seconds!r}.")
-        await self._pass(seconds + _SLACK_SECONDS)
+    async def input(self, session_id: str, blocks: Blocks, **options: Any) -> Answer:
+        """Send a message for a turn, as text or as blocks. This and the next two take `call`'s options."""
+        listed = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
+        return await self.call(session_id, "input", blocks=listed, **options)
+
+    async def respond(
+        self, session_id: str, gate_id: str, action: str, values: object = None, **options: Any
+    ) -> Answer:
+        """Answer a gate. Its `gate_id` is in the `gate_opened` event, and in `gates`."""
+        response = {"gate_id": gate_id, "action": action, "values": values, "source": options.pop("source", None)}
+        return await self.call(session_id, "gate_response", gate_response=response, **options)
+
+    async def interrupt(self, session_id: str, turn_id: str | None = None, **options: Any) -> Answer:
+        """Stop the current turn, or only the one named."""
+        return await self.call(session_id, "interrupt", turn_id and {"turn_id": turn_id}, **options)
+
+    async def feed(self, record: SourceRecord) -> Answer | None:
+        """Pass a record of the app's source through its decoder, and return the answer; `None` if it is skipped."""
+        self._check_open()
+        if self.app.decoder is None:
+            raise SetupError(f"The app {self.app.name!r} has no @app.decode.")
+        (decoded,) = await Decoder(self.app.decoder, self.app.program).decode([record])
+        if decoded.retry_after is not None:
+            raise Retry(decoded.retry_after)
+        if not decoded.messages:
+            return None
+        answers = self._watch(Source(topic=record.topic, partition=record.partition, offset=record.offset))
+        for message in decoded.messages:
+            self._cluster.append(message)
+        if not await self._pass(WAIT_SECONDS, answers):
+            command = decode_command(decoded.messages[0].value)
+            raise StillPendingError(command.session_id, command.command_id, WAIT_SECONDS)
+        return answers()[-1]
 
     def answers(self, session_id: str | None = None) -> list[Answer]:
         """All that the settlement topic holds, of one session or of all."""
@@ -127,13 +114,13 @@ class Harness:
 
     async def state(self, session_id: str) -> dict[str, Any]:
         """The session's state, as the journal has it."""
-        read = "SELECT state FROM journal.sessions WHERE session_id = $1"
-        rows = await self.journal.driver.query(read, session_id.encode())
-        return dict(jsontext.load(rows[0][0])) if rows and rows[0][0] else {}
+        self._check_open()
+        return await queries.state(self.journal, session_id) or {}
 
-    async def crash(self) -> None:
-        """Kill the worker now, whatever it is doing. It stays down until `restart`."""
-        await self._end_process()
+    async def gates(self, session_id: str | None = None) -> list[queries.OpenGate]:
+        """The gates that wait for an answer, of one session or of all."""
+        self._check_open()
+        return await queries.gates(self.journal, session_id=session_id, limit=None)
 
     async def crash_after_effect(
         self, session_id: str, kind: str, payload: object = None, *, command_id: str | None = None, **members: object
@@ -146,33 +133,6 @@ class Harness:
     ) -> str:
         """Send a command, and kill the worker when it is about to call the handler."""
         return await self._crash_on(session_id, kind, payload, self._name(command_id), members, runs_first=False)
-
-    async def restart(self, app: App | None = None) -> None:
-        """Drain the worker if it is up, and start another, which recovers what is open. `app` is a new version."""
-        self._check_open()
-        if app is not None and app.name != self.app.name:
-            raise SetupError(f"A new version must keep the name {self.app.name!r}, and this one is {app.name!r}.")
-        if (old := self._process) is not None and not old.crashed:
-            old.stop.set()
-            await self._pass(_WAIT_SECONDS, lambda: old.has_ended)
-        await self._end_process()
-        self.app = app or self.app
-        # Its successor would wait this out, and on PostgreSQL by a clock that no test can move.
-        await self.journal.driver.query("UPDATE journal.leases SET expires_ms = 0")
-        program = self.app.program
-        handlers = {kind: replace(each, callee=self._fused(each.callee)) for kind, each in program.handlers.items()}
-        process = self._process = Process(
-            f"worker-{next(self._runs)}",
-            replace(program, handlers=handlers),
-            self.journal,
-            Connection(self._cluster, Link()),
-            _TUNING,
-            self._clock,
-            self.app.lifespan,
-        )
-        # The app's lifespan takes its own, real time.
-        await asyncio.wait([process.started, process.task], return_when=asyncio.FIRST_COMPLETED)
-        await self._pass(0)
 
     async def resolve(
         self,
@@ -199,23 +159,21 @@ class Harness:
     def _name(self, command_id: str | None) -> str:
         return f"command-{next(self._numbers)}" if command_id is None else command_id
 
-    def _check_open(self) -> None:
-        if not self._is_open:
-            raise SetupError("The harness is not open. Use it inside `async with Harness(app) as worker:`.")
-
     def _append(
         self, session_id: str, kind: str, payload: object, command_id: str, members: dict[str, Any]
     ) -> Callable[[], list[Answer]]:
         """Returns a way to read this delivery's answers."""
-        seen = len(self._read_answers())
+        self._check_open()
         identity = {"session_id": session_id, "command_id": command_id, "command_kind": kind}
         raw = encode_command({**members, **identity, "payload": payload})
         partition, offset = self._cluster.append(Message("commands", str(session_id).encode(), raw))
-        source = {"partition": partition, "offset": offset}
+        return self._watch({"partition": partition, "offset": offset})
+
+    def _watch(self, source: Source) -> Callable[[], list[Answer]]:
+        seen = len(self._read_answers())
         return lambda: [answer for answer in self._read_answers()[seen:] if answer.source == source]
 
     def _read_answers(self) -> list[Answer]:
-        self._check_open()
         unread = self._cluster.outputs["settlements"].records[len(self._answers) :]
         self._answers += [Answer.from_wire(_parsed(record)) for record in unread]
         return self._answers
@@ -226,75 +184,12 @@ class Harness:
         answers = self._append(session_id, kind, payload, command_id, members)
         fuse = (session_id, command_id)
         self._fuses[fuse] = runs_first
-        await self._pass(_WAIT_SECONDS, lambda: fuse not in self._fuses or answers())
+        await self._pass(WAIT_SECONDS, lambda: fuse not in self._fuses or answers())
         if self._fuses.pop(fuse, None) is not None:
             why = f"it was answered first: {answers()[-1]}" if answers() else "it is still waiting"
             raise SetupError(f"The handler of {quote(command_id)} did not run to the point of the crash; {why}.")
         await self._end_process()
         return command_id
-
-    def _fused(self, callee: Callee) -> Callee:
-        async def blow(fuse: tuple[str, str], value: object) -> None:
-            if inspect.isawaitable(value):
-                with suppress(Exception):
-                    await value
-            if self._fuses.pop(fuse, None) is not None and self._process is not None:
-                self._process.crash()
-            raise asyncio.CancelledError
-
-        def call(ctx: Context, argument: object) -> Any:
-            fuse, value = (ctx.session_id, ctx.command_id), None
-            if fuse not in self._fuses:
-                return callee.function(ctx, argument)
-            if self._fuses[fuse]:
-                with suppress(Exception):
-                    value = callee.function(ctx, argument)
-            return blow(fuse, value)
-
-        return replace(callee, function=call)
-
-    async def _end_process(self) -> None:
-        if (process := self._process) is not None:
-            self._process = None
-            if not process.has_ended:
-                process.crash()
-            await asyncio.wait([process.task])
-            self._cluster.expel(process.connection)
-            if not process.task.cancelled():
-                process.task.result()
-
-    async def _pass(self, seconds: float, is_done: Callable[[], object] = lambda: False) -> bool:
-        """Let time pass until the worker is idle and `is_done`, or for so long. Returns whether it is done."""
-        self._check_open()
-        ends_at = self.now() + seconds
-        while True:
-            async with self._time.turn:
-                await self._time.until_idle(self._running, self._patience)
-                if self._process is not None and self._process.has_ended:
-                    await self._end_process()
-                if (done := bool(is_done())) or self.now() >= ends_at:
-                    return done
-                step = await self._seconds_to_next_work()
-                # Never so little that adding it to the time changes nothing.
-                self._time.leapt += max(1e-6, min(step, ends_at - self.now()))
-
-    async def _seconds_to_next_work(self) -> float:
-        """With nothing running, the worker's own ticks can be leapt over: a month costs no more than a second."""
-        process = self._process
-        if process is None:
-            return float("inf")
-        if process.stop.is_set() or any(tenure.residents.busy for tenure in process.tenures()):
-            return self._time.seconds_to_next_timer()
-        soonest = "SELECT min(due_ms) FROM journal.debts WHERE due_ms > $1"
-        ((due_ms,),) = await self.journal.driver.query(soonest, self._clock.now_ms() - 1)
-        return float("inf") if due_ms is None else max(0, due_ms / 1000 - self.now()) + _SLACK_SECONDS / 2
-
-    def _running(self) -> Iterator[Hashable]:
-        for tenure in self._process.tenures() if self._process else ():
-            for lane in tenure.residents.lanes.values():
-                yield from lane.beside
-                if lane.task is not None and not lane.waiting:
-                    yield lane.task, lane.session.sequence
 
 
 def _parsed(record: Stored) -> Any:
