@@ -101,25 +101,28 @@ class Residents:
             self._trim(self._tenure.engine.clock.monotonic() - IDLE_SECONDS)
 
     def _trim(self, idle_before: float) -> None:
-        tenure = self._tenure
         sizes = {lane: _size(lane) for lane in self.lanes.values()}
         total = sum(sizes.values())
         target = self._share() // 2 if total > self._share() else total
         for lane, size in sizes.items():
             unwanted = total > target or lane.used_at < idle_before
-            if unwanted and lane.is_idle() and not tenure.is_unwritten(lane.session.key):
-                del self.lanes[lane.session.id]
+            if unwanted and self.drop_if_idle(lane.session.id):
                 total -= size
         # What could not go is not counted, or every load would walk it again.
         self._size = min(total, max(target, self._share() // 2))
 
     def evict(self, lane: Lane) -> None:
         """Drop a session now, if nothing needs it: for one that is expected to sleep for long."""
-        name = lane.session.id
         lane.used_at = float("-inf")
-        needed = self.lock.locked() or not lane.is_idle() or self._tenure.is_unwritten(lane.session.key)
-        if not needed and self.lanes.get(name) is lane:
-            del self.lanes[name]
+        if not self.lock.locked():
+            self.drop_if_idle(lane.session.id)
+
+    def drop_if_idle(self, session_id: str) -> bool:
+        """Whether the session is now out of memory. No load may be under way."""
+        lane = self.lanes.get(session_id)
+        if lane is not None and lane.is_idle() and not self._tenure.is_unwritten(lane.session.key):
+            del self.lanes[session_id]
+        return session_id not in self.lanes
 
     def stop_waiting(self) -> None:
         for lane in self.lanes.values():

@@ -42,7 +42,7 @@ async def _step(tenure: "Tenure", before_ms: int) -> "Tenure | None":
     residents = tenure.residents
     # No session may be loaded while its row is on its way out.
     async with residents.lock:
-        expired.sessions[:] = [key for key in expired.sessions if key.decode() not in residents.lanes]
+        expired.sessions[:] = [key for key in expired.sessions if residents.drop_if_idle(key.decode())]
         tenure.staging().expired = expired
         await tenure.barrier()
     return tenure
