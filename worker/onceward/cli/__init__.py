@@ -1,10 +1,11 @@
 """The `onceward` command: arguments in, text out."""
 
-from . import dead_letters, demo, dev, resolve, schema, send, serve, show, status, tail, upkeep, verify
+from . import console, dead_letters, demo, dev, resolve, schema, send, serve, show, status, tail, upkeep, verify
 from .base import cli
 
 __all__ = [
     "cli",
+    "console",
     "dead_letters",
     "demo",
     "dev",
