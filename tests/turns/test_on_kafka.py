@@ -9,11 +9,14 @@ from datetime import UTC, datetime
 
 import orjson
 import pytest
+from opentelemetry import trace
 
 from onceward import App
 from onceward.kafka import feed
 from tests.rig import PATIENCE_SECONDS, ROOT
 from tests.turns.desk import Desk, data_of, names, say
+
+TRACE_ID = 0xC0FFEE
 
 
 async def read_until(events, name, count=1):
@@ -34,8 +37,9 @@ async def test_after_a_sigkill_another_worker_takes_the_answer_and_runs_what_was
     async with rig.client() as client, aclosing(client.events("a")) as parked, aclosing(client.events("b")) as busy:
         await client.create("a", "ask", **options("m1"))
         gate_id = (await read_until(parked, "gate_opened"))[-1].data["gate_id"]
-        for text in ("wait", "owed"):
-            await client.input("b", text, **options(text))
+        await client.input("b", "wait", **options("m1"))
+        with trace.use_span(trace.NonRecordingSpan(trace.SpanContext(TRACE_ID, 1, True, trace.TraceFlags(1)))):
+            await client.input("b", "owed", **options("m2"))
         await read_until(busy, "waiting")
         await first.stop(signal.SIGKILL)
 
@@ -52,6 +56,9 @@ async def test_after_a_sigkill_another_worker_takes_the_answer_and_runs_what_was
     await second.stop()
     calls = [f"{first.pid} ask", f"{first.pid} wait", f"{second.pid} owed", f"{second.pid} approve"]
     assert (rig.folder / "calls").read_text().splitlines() == calls
+    # The owed turn ran on the successor, and still in its producer's trace.
+    completed = [record for record in await asyncio.to_thread(rig.records, "events") if record.key() == b"b"][-1]
+    assert b"%032x" % TRACE_ID in dict(completed.headers())["traceparent"]
     verified = await rig.cli("verify", rig.name)
     assert verified.returncode == 0, verified.stdout + verified.stderr
 
