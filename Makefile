@@ -3,7 +3,7 @@ TEST_WORKERS ?= 3
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 
-.PHONY: setup lock lint test test-outage demo bench test-collector image validate-deploy
+.PHONY: setup lock lint test test-outage demo bench test-collector image validate-deploy simulate
 
 setup: $(INSTALLED)
 
@@ -50,3 +50,7 @@ image:
 
 validate-deploy: setup
 	deploy/validate.sh $(ARGS)
+
+# For example `make simulate ARGS="--seeds 100000"`, or `ARGS="--replay 17"`.
+simulate: setup
+	$(BIN)/python -m tests.simulation $(ARGS)
