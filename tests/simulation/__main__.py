@@ -35,6 +35,9 @@ class Totals:
         self.digests += other.digests
         self.cpu_seconds += other.cpu_seconds
 
+    def digest(self) -> str:
+        return blake2s("".join(self.digests).encode()).hexdigest()[:16]
+
     def is_vacuous(self) -> bool:
         return not self.faults or self.work["applied"] < APPLIED_SHARE_MIN * self.work["commands"]
 
@@ -102,7 +105,7 @@ def survey(seeds: range, jobs: int) -> bool:
         f"faults, {totals.work['doubted']:,} doubts, {sum(map(len, totals.failed.values())):,} breaches; "
         f"{1000 * totals.cpu_seconds / len(seeds):.1f} ms of CPU a seed"
     )
-    print(f"digest {blake2s(''.join(totals.digests).encode()).hexdigest()[:16]}")
+    print(f"digest {totals.digest()}")
     return not (totals.failed or totals.is_vacuous())
 
 

@@ -86,7 +86,12 @@ def _follow_up(ctx, script, world) -> None:
 
 
 async def _handle(effects: str, ctx, script):
-    world, step = here().world, _step(ctx, script)
+    node, step = here(), _step(ctx, script)
+    world = node.world
+    world.reached["retried"] += ctx.attempt > 1
+    world.reached["paused"] += any(throttle.paused for throttle in node.process.engine.throttles.values())
+    if not node.runs_handlers:
+        world.failures.append(f"{node} ran a handler.")
     prefixed = None if effects == "state" else _has_prefix(ctx)
     lane = (ctx.session_id, ctx.lease_epoch)
     if lane in world.provider.running:
@@ -120,6 +125,7 @@ async def _reconcile(ctx, script):
 
 def _on_settled(ctx, script, answer) -> None:
     count(ctx)
+    here().world.reached["settled by lone recovery"] += not here().runs_handlers
     if script.get("on_settled") == "kill":
         die()
     if here().world.provider.fails_again("on_settled", ctx, script):

@@ -16,7 +16,8 @@ class Nemesis:
     def __init__(self, world: "World") -> None:
         self._world = world
         self._rng = world.rng
-        self._aimed = [name for name in world.plan.strikes if name in ("crash", "freeze")]
+        self._ambushes: list[str] = []
+        self.workers_stay_down_until = 0.0
         self.released: set[tuple[str, str]] = set()
 
     def start(self) -> None:
@@ -28,10 +29,9 @@ class Nemesis:
                 self._world.loop.after(self._rng.uniform(0.5, 2 * plan.storm_seconds), self.delete_old_records)
 
     def attract(self, node: "Node") -> None:
-        """Most moments are idle, so commits, effects and publishes draw crashes and freezes to the awaits near them."""
-        world = self._world
-        if world.is_stormy and self._aimed and not node.fuse and self._rng.random() < world.plan.attraction:
-            self._arm(node, self._aimed.pop(), 10)
+        """Most moments are idle, so commits, effects and publishes draw waiting faults to the awaits near them."""
+        if self._ambushes and not node.fuse and self._rng.random() < 0.35:
+            self._arm(node, self._ambushes.pop(), 10)
 
     def _arm(self, node: "Node", name: str, steps: int) -> None:
         node.fuse, node.blow = self._rng.randint(1, steps), partial(self._befall, node, name)
@@ -44,9 +44,12 @@ class Nemesis:
             self.operate(is_eager=True)
         elif name == "lone recovery":
             world.fired(name, world.spawn(runs_handlers=False))
+            self._ambushes.append("blackout")
         elif name == "rebalance" or node is None:
             world.fired("rebalance")
             world.cluster.rebalance(keep=False, shift=rng.randrange(world.plan.workers))
+        elif name in ("crash", "freeze", "journal outage", "broker outage") and rng.random() < 0.6:
+            self._ambushes.append(name)
         elif name in ("crash", "freeze"):
             self._arm(node, name, 4)
         else:
@@ -54,16 +57,23 @@ class Nemesis:
 
     def _befall(self, node: "Node", name: str) -> None:
         world, rng = self._world, self._rng
-        if node.is_dead or not world.is_stormy:
+        if node.is_dead or node.held is not None:
             return
         world.fired(name, node)
-        seconds = LEASE_SECONDS * rng.choice([0.2, rng.uniform(0.9, 2.2), rng.uniform(0.9, 2.2)])
+        seconds = LEASE_SECONDS * rng.choice([0.2, rng.uniform(0.9, 1.3), rng.uniform(1.3, 2.5)])
+        if name in ("crash", "freeze", "blackout") and rng.random() < 0.3:
+            # An aftershock waits for the successor, in the middle of its recovery.
+            world.loop.after(0.9 * LEASE_SECONDS, self._ambushes.append, rng.choice(["crash", "freeze"]))
         if name == "crash":
             node.crash()
         elif name == "freeze":
-            world.loop.freeze(node)
-            world.loop.after(seconds, world.loop.thaw, node)
-            world.delay_until(world.loop.now + seconds)
+            self._freeze(node, seconds)
+        elif name == "blackout":
+            # Workers come back about when a lone recovery may take their leases, so that the two race.
+            seconds = LEASE_SECONDS * rng.uniform(1.8, 2.4)
+            self.workers_stay_down_until = world.loop.now + seconds
+            for each in [each for each in world.nodes if each.runs_handlers and each.held is None]:
+                each.crash() if rng.random() < 0.6 else self._freeze(each, seconds)
         elif name == "deploy":
             world.version = rng.choice(app.VERSIONS)
             node.process.stop.set()
@@ -75,6 +85,15 @@ class Nemesis:
             for each in rng.choice([[node], [node], world.nodes]):
                 (each.journal_link if name == "journal outage" else each.process.connection.link).cut(seconds)
             world.delay_until(world.loop.now + seconds)
+
+    def _freeze(self, node: "Node", seconds: float) -> None:
+        loop = self._world.loop
+        loop.freeze(node)
+        loop.after(seconds, loop.thaw, node)
+        self._world.delay_until(loop.now + seconds)
+        # It may wake with no word from the broker, so that only the fence can tell it of its successor.
+        if self._rng.random() < 0.5:
+            node.process.connection.link.cut(seconds + 0.3)
 
     def operate(self, is_eager: bool) -> None:
         """Decide doubts by asking the provider. Unless eager, only those that the app cannot get out of by itself."""

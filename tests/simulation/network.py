@@ -22,16 +22,16 @@ class FaultyLink(Link):
     def __init__(self, node: "Node", name: str) -> None:
         self._node = node
         self._name = name
-        self._world = node.world
+        self.world = node.world
         self._down_until = 0.0
 
     @property
     def is_up(self) -> bool:
         node = self._node
-        return self._world.loop.now >= self._down_until and node.held is None and not node.is_dead
+        return self.world.loop.now >= self._down_until and node.held is None and not node.is_dead
 
     def cut(self, seconds: float) -> None:
-        self._down_until = self._world.loop.now + seconds
+        self._down_until = self.world.loop.now + seconds
 
     def unavailable(self) -> Exception:
         return (JournalUnavailableError if self._name == "journal" else BrokerUnavailableError)(
@@ -39,7 +39,7 @@ class FaultyLink(Link):
         )
 
     def carry(self, work):
-        world = self._world
+        world = self.world
         loop, rng = world.loop, world.rng
         reply = loop.create_future()
         if self._node.is_dead:
@@ -56,7 +56,7 @@ class FaultyLink(Link):
         return reply
 
     def _arrive(self, work, reply) -> None:
-        world = self._world
+        world = self.world
         changes = world.database.total_changes
         try:
             value = work()
@@ -107,6 +107,11 @@ class FaultyConnection(Connection):
 class SharedDriver(MemoryDriver):
     def connect(self) -> sqlite3.Connection:
         return _database()
+
+    async def write(self, writes):
+        held = await super().write(writes)
+        self._link.world.reached["fenced commits"] += len(held) < len(writes.leases)
+        return held
 
     def offload(self, work):
         return self._link.carry(work)

@@ -45,8 +45,6 @@ class Plan:
     tuning: Tuning
     strikes: list[str]
     mishaps: dict[str, float] = field(default_factory=dict)
-    # How likely a commit or an effect is to draw the next crash or freeze to itself.
-    attraction: float = 0
     trouble: float = 0
     # The share of commands that are of the built-in kinds.
     talk: float = 0
@@ -72,7 +70,7 @@ def draw(seed: int) -> Plan:
     plan = Plan(
         seed,
         partitions=rng.choice([1, 1, 2, 2, 3]),
-        workers=rng.choice([1, 2, 2, 2, 3]),
+        workers=rng.choice([1, 2, 2, 2, 2, 3]),
         sessions=rng.randint(1, 2 + 2 * size),
         commands=rng.randint(6, 16) * size,
         storm_seconds=rng.uniform(1.5, 4) * (1 + size) / 2,
@@ -85,14 +83,13 @@ def draw(seed: int) -> Plan:
             buffer_bytes_max=rng.choice([6000, 64_000_000, 64_000_000]),
             cache_bytes_max=rng.choice([1, 64_000_000]),
         ),
-        strikes=rng.choices(kinds, k=rng.randint(2, 4) * size),
+        strikes=rng.choices(kinds, k=rng.randint(2, 5) * size),
         trouble=rng.choice([0.05, 0.2, 0.4]),
         talk=rng.choice([0, 0, 0.3, 0.8]),
         is_gentle=is_gentle,
     )
     if not is_gentle:
         plan.mishaps = {name: rng.choice([0.01, 0.05]) for name in MISHAPS if rng.random() < 0.4}
-        plan.attraction = rng.choice([0, 0.05, 0.15])
         plan.skew_seconds = 0 if forgets else rng.choice([0, 0, 0.4])
         if rng.random() < 0.03:
             plan.poison = rng.choice(list(POISONS))

@@ -12,7 +12,9 @@ from hashlib import blake2s
 import orjson
 
 from onceward.core.ports import Clock
+from onceward.ops.verify import verify
 from onceward.testing.broker import Cluster
+from onceward.testing.link import Link
 from onceward.testing.process import Process
 from onceward_contracts.wire import SOURCE_HEADER
 from onceward_journal import Journal
@@ -23,13 +25,14 @@ from .clients import Clients
 from .loop import Owner, VirtualLoop
 from .nemesis import Nemesis
 from .network import FaultyConnection, FaultyLink, SharedDriver, empty_database
-from .plan import Plan
+from .plan import LEASE_SECONDS, Plan
 from .provider import TIMEOUT_SECONDS, Provider
 
 EPOCH_SECONDS = 1_800_000_000
 HEALING_SECONDS_MAX = 600
 LOOK_SECONDS = 0.2
 FAILURES_MAX = 3
+VERIFIED_ONE_IN = 4
 
 
 @dataclass
@@ -97,8 +100,9 @@ class World:
         self.version = rng.choice(app.VERSIONS)
         self.resets: dict[int, int] = {}
         self.faults: Counter[str] = Counter()
+        self.reached: Counter[str] = Counter()
         self.failures: list[str] = []
-        self.is_stormy = True
+        self.answers: list[dict] = []
         self._is_over = False
         self._spawned = 0
         self._delayed_until = 0.0
@@ -113,7 +117,10 @@ class World:
         self.note("FAULT", fault, *details)
 
     def mishap(self, name: str, link: str) -> bool:
-        if self.is_stormy and name in self.plan.mishaps and self.rng.random() < self.plan.mishaps[name]:
+        plan = self.plan
+        # They outlast the storm, so that they also meet the recovery from its last faults.
+        is_in_season = name in plan.mishaps and self.loop.now < plan.storm_seconds + LEASE_SECONDS
+        if is_in_season and self.rng.random() < plan.mishaps[name]:
             self.fired(f"{name} ({link})")
             return True
         return False
@@ -150,9 +157,8 @@ class World:
         if not task.cancelled() and (error := task.exception()):
             self.failures.append(f"{node} raised {''.join(traceback.format_exception(error))}")
         if node.runs_handlers:
-            # Where a lone recovery waits, it must sometimes get its turn.
-            is_slow = self.is_stormy and not all(each.runs_handlers for each in self.nodes)
-            self.loop.after(self.rng.uniform(3, 6) if is_slow else self.rng.choice([0.05, 0.5]), self.spawn)
+            down_seconds = self.nemesis.workers_stay_down_until - self.loop.now
+            self.loop.after(max(down_seconds, self.rng.choice([0.05, 0.5])), self.spawn)
 
     def run(self) -> Outcome:
         outer_random, outer_level = random.getstate(), logging.root.manager.disable
@@ -174,11 +180,11 @@ class World:
             self.clients.start()
             self.nemesis.start()
             await asyncio.sleep(self.plan.storm_seconds + 0.1)
-            self.is_stormy = False
             self.note("HEALING")
             if await self._settle():
                 self.clients.probe()
                 await self._settle()
+                await self._verify()
         finally:
             self._is_over = True
             for node in self.nodes:
@@ -209,6 +215,12 @@ class World:
             or self.database.execute(owed).fetchall()
         )
 
+    async def _verify(self) -> None:
+        """The operators' own audit must find nothing either, while the workers are still there."""
+        if self.plan.seed % VERIFIED_ONE_IN == 0:
+            report = await verify(Journal(SharedDriver(Link(), self.clock.now), app.NAME, "journal"))
+            self.failures += [f"`onceward verify` says: {breach}" for breach in report.breaches]
+
     def _counts(self, answer: dict) -> int | None:
         if (answer["session_id"], answer["command_id"]) in self.nemesis.released:
             return None
@@ -238,11 +250,14 @@ class World:
                 endings[answer["session_id"], answer["command_id"], code] = code
                 if plan.is_gentle and code == "ATTEMPT_ABANDONED" and tuple(answer["source"].values()) not in pinned:
                     self.failures.append(f"A handover failed an unpinned command: {answer}")
-        reached = Counter(endings.values())
+        reached = self.reached + Counter(endings.values())
         reached.update(event["name"] for event in events)
         ((kept,),) = self.database.execute("SELECT count(*) FROM commands")
         settled = sum(report.totals[name] for name in ("applied", "no_op", "refused", "not_applied"))
         reached.update(forwarded=sum(bool(each.forwarded_from) for each in sent), forgotten=settled - kept)
+        ((reached["lone recovery's leases"],),) = self.database.execute(
+            "SELECT count(*) FROM fences WHERE holder LIKE 'recovery%'"
+        )
         reached.update(seconds=round(self.loop.now), steps=self.loop.steps)
         logs = [*cluster.commands, *cluster.outputs.values()]
         history = [[(record.at_ms, record.value) for record in log.records] for log in logs], ledger, self.loop.steps

@@ -1,0 +1,85 @@
+"""Take one safeguard out of the product, and the checker must name the breach that follows."""
+
+from dataclasses import replace
+
+import pytest
+
+from onceward.core import dispatch, execution
+from onceward.core.intake import Intake
+from onceward_contracts.records import Record, unpack
+from onceward_contracts.rules import attempts, closing, writing
+from onceward_journal import sqlite
+from tests.checker import Breach
+from tests.simulation.plan import draw
+from tests.simulation.world import World
+
+SEEDS_MAX = 1000
+
+
+def remove_the_fence(monkeypatch):
+    fenced = sqlite.SqliteDriver.write
+
+    async def write(self, writes):
+        def regardless(connection):
+            with sqlite._writing(connection):
+                sqlite._write_rows(connection, writes._replace(leases=[]))
+
+        if held := await fenced(self, writes):
+            return held
+        await self._run(regardless)
+        return [(partition, number - 1) for partition, _, number in writes.leases]
+
+    monkeypatch.setattr(sqlite.SqliteDriver, "write", write)
+
+
+def remove_the_prefix_barrier(monkeypatch):
+    async def write_prefix(lane, delivery, attempt):
+        batch = lane.tenure.staging()
+        lane.consume(batch, delivery)
+        writing.prefix(batch, lane.session, attempt)
+
+    monkeypatch.setattr(execution, "write_prefix", write_prefix)
+
+
+def remove_the_tombstone_check(monkeypatch):
+    checked = dispatch._answered_by_journal
+
+    def answered_by_journal(lane, delivery, handler):
+        row = delivery.cell.row
+        return not (row and unpack(row[2], Record).disposition == "not_applied") and checked(lane, delivery, handler)
+
+    monkeypatch.setattr(dispatch, "_answered_by_journal", answered_by_journal)
+
+
+def remove_the_effect_guard(monkeypatch):
+    guarded = attempts.recovery
+    monkeypatch.setattr(attempts, "recovery", lambda *facts: guarded(*facts).replace("doubt", "close"))
+    monkeypatch.setattr(closing, "check_no_effect", lambda closure, facts: None)
+
+
+def remove_the_offset_ordering(monkeypatch):
+    monkeypatch.setattr(Intake, "safe_offset", lambda intake: intake.position)
+
+
+@pytest.mark.parametrize(
+    ("mutate", "faults", "breach"),
+    [
+        (remove_the_fence, ["freeze"], Breach.STALE_WRITE),
+        (remove_the_prefix_barrier, ["crash"], Breach.EFFECT_WITHOUT_PREFIX),
+        (remove_the_prefix_barrier, ["crash", "journal outage"], Breach.EFFECT_TWICE),
+        (remove_the_tombstone_check, ["crash", "offset reset"], Breach.DENIED_EFFECT),
+        (remove_the_effect_guard, ["crash"], Breach.DENIED_EFFECT),
+        (remove_the_offset_ordering, ["crash"], Breach.UNANSWERED),
+    ],
+)
+def test_the_checker_catches_it(mutate, faults, breach):
+    def run(seed):
+        # Only the faults that the safeguard is there for, so that few seeds are needed.
+        return World(replace(draw(seed), strikes=faults * 3, workers=2, talk=0, is_gentle=False, poison=None)).run()
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        mutate(monkeypatch)
+        caught_by = next((seed for seed in range(SEEDS_MAX) if run(seed).report.breaches[breach]), None)
+    print(f"caught by seed {caught_by}")
+    assert caught_by is not None
+    assert run(caught_by).faults_found == []
