@@ -4,6 +4,7 @@ import asyncio
 import email
 import os
 import signal
+import time
 from collections import Counter
 
 import orjson
@@ -73,7 +74,7 @@ async def test_through_an_outage_and_a_sigkill_nothing_is_sent_twice_or_unaccoun
     admin.create_topics([NewTopic(topic, 3, 1)])[topic].result()
 
     def publish(*events):
-        rig.produce([{"value": orjson.dumps(event)} for event in events], "users")
+        rig.produce([{"value": orjson.dumps(event)} for event in events], "users", **{"enable.idempotence": False})
 
     def sign_up(*more):
         names.update(more)
@@ -98,10 +99,11 @@ async def test_through_an_outage_and_a_sigkill_nothing_is_sent_twice_or_unaccoun
     await eventually(lambda: answered("settled"))
 
     mail.stop()
+    back_at = time.monotonic() + OUTAGE_SECONDS
     sign_up(*(f"during-{number}" for number in range(40)))
     await eventually(lambda: "is paused" in first.log)
-    for second in range(round(OUTAGE_SECONDS)):
-        sign_up(f"trickle-{second}")
+    while time.monotonic() < back_at:
+        sign_up(f"trickle-{len(names)}")
         await asyncio.sleep(1)
     mail.start()
 

@@ -12,6 +12,9 @@ from pydantic import BaseModel
 from onceward import App
 from tests.rig import eventually
 
+# An idempotent producer takes half a second to start.
+QUICK = {"enable.idempotence": False, "max.in.flight": 1}
+
 
 class Click(BaseModel):
     n: int
@@ -44,7 +47,7 @@ class Foreign:
     def write(self, numbers, partition=0, **record):
         """A number is a click, and bytes or `None` go as they are."""
         values = [orjson.dumps({"n": each}) if isinstance(each, int) else each for each in numbers]
-        self.rig.produce([{"value": value, "partition": partition, **record} for value in values], "clicks")
+        self.rig.produce([{"value": value, "partition": partition, **record} for value in values], "clicks", **QUICK)
 
     def consumer(self, group):
         config = {"bootstrap.servers": self.rig.bootstrap, "group.id": group, "enable.auto.commit": False}

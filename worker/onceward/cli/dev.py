@@ -55,7 +55,8 @@ async def _run_until_change(target: str, folder: Path, settings: dict[str, objec
     changed = changes.next()
     async with child("onceward.cli.dev_worker:worker", target, str(folder), settings=settings) as worker:
         try:
-            await asyncio.wait([changed, asyncio.create_task(worker.wait())], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [changed, asyncio.create_task(worker.wait())]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if worker.returncode == CANNOT_RUN and not (folder / GREETING_FILE).exists():
                 return False
             if worker.returncode is not None:
