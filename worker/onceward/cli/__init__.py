@@ -21,6 +21,19 @@ __all__ = [
     "verify",
 ]
 
+# The help lists commands by purpose, and not in the order that their modules were imported.
+_PANELS = {
+    "Run": ("demo", "dev", "run", "recover", "send"),
+    "Look": ("status", "show", "commands", "search", "doubts", "held", "gates", "tail", "console"),
+    "Decide": ("resolve", "release"),
+    "Set up and check": ("topics", "migrate", "schema", "doctor", "verify", "prune"),
+}
+_PANEL_OF: dict[str | None, str] = {name: panel for panel, names in _PANELS.items() for name in names}
+_RANK = {name: rank for rank, name in enumerate(_PANEL_OF)}
+cli.registered_commands.sort(key=lambda command: _RANK.get(command.name, len(_RANK)))
+for _command in cli.registered_commands:
+    _command.rich_help_panel = _PANEL_OF.get(_command.name)
+
 
 def main() -> None:
     cli()

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..ops.dead_letters import DeadLetter, Place
 
 group = typer.Typer(help="Look at what was rejected or failed, and send it again.", no_args_is_help=True)
-cli.add_typer(group, name="dead-letters")
+cli.add_typer(group, name="dead-letters", rich_help_panel="Decide")
 
 _PLACE = re.compile(r"(?:(\d{1,9}):)?(\d{1,18})", re.ASCII)
 _PLACE_HELP = "As `list` prints it: OFFSET, or PARTITION:OFFSET."
