@@ -98,7 +98,7 @@ def shop(name, runs, broken, knows_gift=False):
 
 class Site(Rig):
     def __init__(self, bootstrap, journal, folder):
-        super().__init__(bootstrap, journal, folder, partitions=2, lease_seconds=4, drain_seconds=0)
+        super().__init__(bootstrap, journal, folder, partitions=2, lease_seconds=20, drain_seconds=0)
         self.runs = Counter()
         self.broken = {"provider"}
         asyncio.run(self.create_topics())

@@ -1,13 +1,14 @@
 """`onceward send`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from onceward import Client
 from onceward.cli import send
 from onceward.errors import BrokerUnavailableError
-from tests.ops.site import ODD_ID, is_inert
+from tests.ops.site import ODD_ID, is_inert, until
 
 
 def line(session_id="s", command_id="c", payload="1"):
@@ -96,12 +97,25 @@ def test_every_bad_line_is_named_and_nothing_is_sent(live):
         line("whole", "d").encode(),
     ]
     result = live.run("send", "--file", "-", input=b"\n".join(lines))
-    causes = ["not JSON", "would be rounded", "not UTF-8", "longer than the limit", "not an object"]
+    causes = ["not JSON", "would be rounded", "not UTF-8", "longer than the limit", "no list around"]
     *faults, summary = result.stderr.splitlines()
     for number, (fault, cause) in enumerate(zip(faults, causes, strict=True), 3):
         assert f"line {number}: " in fault and cause in fault
     assert result.exit_code == 2 and "nothing was sent. Bad lines: 5 of 7." in summary
     assert on_topic(live, "whole") == []
+
+
+def test_an_empty_file_is_remarked_on(live):
+    result = live.run("send", "--file", "-", input="\n")
+    assert (result.exit_code, result.stdout) == (0, "Commands sent: 0.\n") and "no commands" in result.stderr
+
+
+def test_tail_follows_from_the_end(live):
+    live.run("send", "watched", "count", "--id", "old", "--wait", "90")
+    with ThreadPoolExecutor() as pool:
+        tail = pool.submit(live.run, "tail", "--session", "watched", "--count", "1", "--json")
+        until(lambda: live.send(("watched", "new", "count", 1)) or tail.done())
+    assert json.loads(tail.result().stdout)["command_id"] == "new"
 
 
 def test_a_send_that_stops_halfway_says_how_far_it_came(live, monkeypatch):

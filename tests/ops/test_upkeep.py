@@ -10,6 +10,7 @@ from onceward.kafka.lag import Position
 from onceward.kafka.survey import TopicFacts
 from onceward.ops import doctor_rules as rules
 from onceward_contracts.wire import Announcement
+from onceward_journal import floors
 from tests.ops.site import until
 from tests.servers import free_port
 
@@ -46,6 +47,14 @@ def test_from_nothing_to_a_sound_installation(site):
     site.send(("s", "a", "count", 1), ("s", "b", "count", 1))
     overview = site.json("status", status=1)
     assert (overview["lag"], overview["alerts"], len(overview["partitions"])) == (2, ["No worker is alive."], 2)
+
+
+def test_status_counts_a_source_topics_lag_from_its_floor(site):
+    source = f"{site.name}.events"
+    site.produce([{"value": "x", "partition": 0}] * 5, topic="events")
+    site.ask(floors.lay, source, {0: 3, 1: 0}, migrate=True)
+    assert site.json("status", status=1)["source_lag"] == {source: 2}
+    assert site.json("prune", "--dry-run")["topics"] == [f"{site.name}.commands", source]
 
 
 def test_doctor_finds_a_compacted_topic_and_another_groups_journal(past, tmp_path):

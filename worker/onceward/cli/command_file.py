@@ -54,6 +54,8 @@ def _lines(source: IO[bytes]) -> Iterator[str | None]:
 def _encoded(line: str | None) -> bytes:
     if line is None:
         raise MalformedRecordError(f"it is longer than the limit of {RECORD_BYTES_MAX:,} bytes")
+    if line.startswith("[") or line == "{":
+        raise MalformedRecordError("each line must be one whole object, as `jq -c` writes them, with no list around")
     try:
         raw = line.encode()
     except UnicodeEncodeError as error:

@@ -15,6 +15,7 @@ Listed = TypeVar("Listed")
 PENDING = 3
 CELL_CHARS_MAX = 160
 FACT_CHARS_MAX = 4000
+LAST_COLUMN_MIN = 36
 
 _STYLES = {
     **dict.fromkeys(("applied", "ok", "done", "sent"), "green"),
@@ -79,14 +80,18 @@ def print_table(headings: Sequence[str] | None, rows: Iterable[Sequence[object]]
         text = "" if value is None else f"{value:,}" if type(value) is int else printable(str(value))
         return Text(text, _STYLES.get(text, "") if isinstance(value, Word) else "")
 
+    cells = [[cell(value) for value in row] for row in rows]
+    names = headings or [""] * len(cells[0])
     table = Table(box=None, pad_edge=False, show_header=headings is not None, header_style="bold")
-    rows = list(rows)
-    for heading in headings or [""] * len(rows[0]):
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(cell, row))
-    # A pipe gets each row on one line, for grep.
-    console = Console(width=None if sys.stdout.isatty() else 1_000_000)
+    for index, heading in enumerate(names, 1):
+        table.add_column(heading, overflow="fold", no_wrap=index < len(names))
+    for row in cells:
+        table.add_row(*row)
+    # Only the last column may wrap, so that an id can be copied whole. A pipe gets each row on one line, for grep.
+    console = Console()
+    fixed = sum(2 + max(len(name), *(row[index].cell_len for row in cells)) for index, name in enumerate(names[:-1]))
+    if not sys.stdout.isatty() or fixed + LAST_COLUMN_MIN > console.width:
+        console.width = 1_000_000
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip(" ") for line in captured.get().rstrip("\n").split("\n")), flush=True)

@@ -119,6 +119,8 @@ async def _send_file(settings: Settings, name: str, file: Path, dry_run: bool, a
             total = checked.bad_lines + checked.commands
             output.warn(f"onceward: nothing was sent. Bad lines: {checked.bad_lines:,} of {total:,}.")
             return CANNOT_RUN
+        if not checked.commands:
+            output.warn("onceward: the file has no commands.")
         if dry_run:
             spool.seek(0)
             for line in spool:

@@ -116,6 +116,7 @@ def _print_timeline(timeline: "Timeline") -> None:
             "next try": shown_time(view.due_ms),
             "session waits": "yes" if view.holds_session else None,
             "decision filed": timeline.requested,
+            "attempt": view.attempt_id and f"{shown_id(view.attempt_id)}, of epoch {view.attempt_journal_epoch}",
             "idempotency key": view.runtime_command_id,
             "trace id": view.trace_id,
             "partition": None if timeline.partition is None else str(timeline.partition),

@@ -21,6 +21,8 @@ from .inputs import (
 from .output import shown_id, shown_time
 
 if TYPE_CHECKING:
+    from onceward_journal import Journal
+
     from ..ops.queries import CommandView, Held, OpenGate, Overview, PartitionView
 
 
@@ -31,25 +33,38 @@ async def status(settings: Settings, name: NameArgument, as_json: JsonOption = F
 
     async with journal_of(settings, name) as journal:
         lag, faults = None, []
-        if settings.bootstrap is not None:
-            from ..kafka.lag import Lag
-
-            try:
-                async with Lag(name, settings) as gauge:
-                    lag = await gauge.read()
-            except BrokerError as error:
-                # This is when the journal's side is wanted most.
-                faults.append(f"The lag is unknown. {error.prose()}")
+        source_lag: dict[str, int] = {}
+        try:
+            if settings.bootstrap is not None:
+                lag, source_lag = await _lags(settings, journal)
+        except BrokerError as error:
+            # This is when the journal's side is wanted most.
+            faults.append(f"The lag is unknown. {error.prose()}")
         overview = await queries.overview(journal, lag)
     overview = replace(overview, alerts=overview.alerts + faults)
     if as_json:
-        output.print_json(overview)
+        output.print_json(output.members_of(overview) | {"source_lag": source_lag})
     else:
-        _print_overview(overview)
+        _print_overview(overview, source_lag)
     return FAILED if overview.alerts else 0
 
 
-def _print_overview(overview: "Overview") -> None:
+async def _lags(settings: Settings, journal: "Journal") -> tuple[dict[int, int], dict[str, int]]:
+    """Of each partition of the commands, and of each source topic as a whole."""
+    from onceward_journal import floors, upkeep
+
+    from ..kafka.lag import Lag
+
+    async with Lag(journal.app, settings) as gauge:
+        lag = await gauge.read()
+    source_lag = {}
+    for topic in await upkeep.source_topics(journal):
+        async with Lag(journal.app, settings, topic) as gauge:
+            source_lag[topic] = sum((await gauge.read(await floors.read(journal, topic))).values())
+    return lag, source_lag
+
+
+def _print_overview(overview: "Overview", source_lag: dict[str, int]) -> None:
     if overview.partitions:
         output.print_table(
             ("partition", "owner", "epoch", "lag", "outbox", "owed"),
@@ -65,6 +80,8 @@ def _print_overview(overview: "Overview") -> None:
         f"Held: {overview.held:,}. Parked: {overview.parked:,}. Open gates: {overview.gates:,}. "
         f"Decisions filed: {overview.requests:,}."
     )
+    for topic, behind in source_lag.items():
+        output.say(f"Lag on the source {topic}: {behind:,}.")
     for alert in overview.alerts:
         output.say(f"! {alert}")
     if not overview.alerts:

@@ -1,6 +1,7 @@
 """Setting up and looking after an installation: `topics`, `migrate`, `prune` and `doctor`."""
 
 import time
+from contextlib import AsyncExitStack
 from typing import Annotated
 
 import typer
@@ -69,14 +70,14 @@ async def topics(
     output.say("All five exist now." if create else "Give each 3 replicas and min.insync.replicas=2, where you can.")
     output.say("")
     output.print_table(acl_headings, [(*row[:-1], ", ".join(row[-1])) for row in acls])
-    output.say("A worker also needs Create on topics that it is to create, and Read on a source topic and its group.")
+    output.say("A worker that is to create the topics also needs Create on them.")
+    output.say(f"With a source topic, a worker needs Read on it and on the group {settings.source_group(name)}.")
+    output.say("An operator then needs Describe on both.")
 
 
 @command("migrate")
 async def migrate(settings: Settings, name: NameArgument, as_json: JsonOption = False) -> None:
     """Create the journal, or bring it up to this release's format. It is safe to repeat."""
-    from contextlib import AsyncExitStack
-
     from onceward_journal import Journal, driver_for
 
     driver = driver_for(settings.required("journal"), check_app_name(name))

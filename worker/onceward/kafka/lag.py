@@ -1,5 +1,6 @@
 """How far a group is behind its topic, read without joining it."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -25,12 +26,12 @@ class Position(NamedTuple):
 
 
 class Lag:
-    """It keeps its connections between readings, so `close` it."""
+    """Of the app's commands, or of its `source` topic. It keeps its connections between readings, so `close` it."""
 
-    def __init__(self, app: str, settings: Settings) -> None:
+    def __init__(self, app: str, settings: Settings, source: str | None = None) -> None:
         self._connection = Connection(settings)
-        self._group = settings.group or app
-        self._reader = Reader(self._connection, settings.topics(app)["commands"])
+        self._group = settings.source_group(app) if source else settings.group or app
+        self._reader = Reader(self._connection, source or settings.topics(app)["commands"])
         self._consumer: Any = None
 
     async def __aenter__(self) -> Self:
@@ -39,8 +40,10 @@ class Lag:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def read(self) -> dict[int, int]:
-        return {partition: position.lag for partition, position in (await self.positions()).items()}
+    async def read(self, floors: Mapping[int, int] | None = None) -> dict[int, int]:
+        """By partition. Records below a floor are never read, so they do not count."""
+        positions, floors = await self.positions(), floors or {}
+        return {each: max(0, min(at.lag, at.end - floors.get(each, 0))) for each, at in positions.items()}
 
     async def positions(self) -> dict[int, Position]:
         try:

@@ -61,7 +61,7 @@ async def records(
 ) -> AsyncGenerator[Any, None]:
     """A topic's records from a time, or with `None` from its end. Unless it follows, it ends where the topic did."""
     await connection.check()
-    await topics.require(connection, [topic], "Check the app's name; its first worker creates the topics.")
+    await topics.require(connection, [topic], "Check the app's name and your ACLs. A worker creates the topics.")
     reader = Reader(connection, topic, wait_ms=100)
     try:
         partitions = await reader.partitions()

@@ -61,7 +61,7 @@ def of_clock(skew_ms: int) -> Finding:
 
 def of_topic(role: Topic, name: str, facts: TopicFacts | None) -> list[Finding]:
     if facts is None:
-        return [Finding("failed", name, "It does not exist. `onceward topics` says what to create.")]
+        return [Finding("failed", name, "It is missing, or an ACL hides it. `onceward topics` lists what is needed.")]
     found = [Finding(verdict, name, finding) for verdict, finding in _topic_faults(role, facts)]
     return found or [Finding("ok", name, f"Partitions: {facts.partitions}. Replicas: {facts.replicas}.")]
 
