@@ -6,6 +6,8 @@ import pytest
 
 from onceward.core import dispatch, execution
 from onceward.core.intake import Intake
+from onceward.core.tenure import Tenure
+from onceward.turns import Turn
 from onceward_contracts.records import Record, unpack
 from onceward_contracts.rules import attempts, closing, writing
 from onceward_journal import sqlite
@@ -83,3 +85,20 @@ def test_the_checker_catches_it(mutate, faults, breach):
     print(f"caught by seed {caught_by}")
     assert caught_by is not None
     assert run(caught_by).faults_found == []
+
+
+async def _no_wait(tenure):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in", "finding"),
+    [
+        (Tenure, "barrier", _no_wait, "A turn's code ran without a turn_started"),
+        (Turn, "_save_memory", lambda turn, changes: None, "this event is out of place"),
+    ],
+)
+def test_the_audit_of_turns_can_fail_too(monkeypatch, owner, name, stand_in, finding):
+    monkeypatch.setattr(owner, name, stand_in)
+    plans = (replace(draw(seed), strikes=["crash"] * 4, talk=1, is_gentle=False) for seed in range(SEEDS_MAX))
+    assert any(finding in failure for plan in plans for failure in World(plan).run().failures)

@@ -26,6 +26,8 @@ ONCE_ONLY = ("at_most_once", "reconciled", "thread")
 def poisoned(seed, poison):
     """The seed's world, with no fault but the poison."""
     plan = replace(draw(seed), strikes=[], mishaps={}, is_gentle=False, trouble=0, poison=poison)
+    # An earlier turn that failed would cancel a poisonous input before it ran.
+    plan.talk *= poison != "turn"
     return World(replace(plan, tuning=replace(plan.tuning, dedupe_seconds=None, drain_seconds=10)))
 
 
@@ -51,3 +53,22 @@ def test_a_slow_culprit_is_found_in_a_parked_tail():
     outcome = world.run()
     assert outcome.faults_found == []
     assert outcome.reached["KILLED_ITS_WORKER"] == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("poison", ["turn", "state", "idempotent"])
+def test_turns_and_commands_are_not_blamed_for_each_other(poison, seed):
+    world = poisoned(seed, None)
+    world.plan.commands, world.plan.tuning = 0, replace(world.plan.tuning, concurrency=4)
+    world.plan.workers = 1
+    world.version = 3  # Its turns are idempotent.
+    slow = {"command_kind": "input", "blocks": [{"type": "script", "steps": ["complete"], "ms": 700}]}
+    if poison == "turn":
+        slow = {"command_kind": "sync", "payload": {"ms": 500}}
+    world.clients.send({"session_id": "s1", "command_id": "bystander", **slow}, partition=0)
+    world.loop.after(0.3, world.clients.send, {"session_id": "s0", "command_id": "poison", **POISONS[poison]}, 0)
+    outcome = world.run()
+    assert outcome.faults_found == []
+    outputs = world.cluster.outputs
+    records = [*outputs["settlements"].records, *outputs["events"].records]
+    assert {record.key for record in records if b"KILLED_ITS_WORKER" in record.value} == {b"s0"}

@@ -39,7 +39,7 @@ def declare(app: App, number: int, is_complete: bool) -> None:
 
     first, later = ("idempotent" if number >> bit & 1 else "at_most_once" for bit in (0, 1))
 
-    @app.turn(effects=first, timeout=TIMEOUT_SECONDS, concurrency=[1, 2, 256][number % 3])
+    @app.turn(effects=first, timeout=TIMEOUT_SECONDS, concurrency=[1, 2, 1, 256, 2, 256][number])
     async def reply(turn, blocks):
         return await call(first, turn, blocks[0])
 

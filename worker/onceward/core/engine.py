@@ -1,6 +1,7 @@
 """What all the partitions of one process share."""
 
 import asyncio
+import sys
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,8 @@ class Engine:
         # `state` handlers have slots apart, so that slow outside calls cannot keep an interrupt waiting.
         self.outside_slots = Slots(tuning.concurrency)
         self.state_slots = Slots(tuning.concurrency)
+        # Work beside a lane takes one if workers have died under it, so that it and a lone suspect never share blame.
+        self.suspect_slots = Slots(sys.maxsize)
         connections = Slots(TRANSACTIONS_MAX)
         self.throttles = {
             kind: Throttle(

@@ -70,7 +70,7 @@ async def _run_again(lane: "Lane", handler: Handler, argument: Any, attempt: Att
                 attempt.command_id,
                 lane.session.id,
             )
-            for slots in (engine.outside_slots, engine.state_slots):
+            for slots in (engine.suspect_slots, engine.outside_slots, engine.state_slots):
                 await lane.wait_to_begin(slots.take(slots.size))
                 taken.append(slots)
             await lane.wait_to_begin(tenure.until_valid())

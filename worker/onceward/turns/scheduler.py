@@ -10,6 +10,7 @@ from onceward_contracts.session import Changes
 from onceward_contracts.wire import decode_command, encode_command
 
 from ..core.lane import Lane
+from ..core.tenure import Tenure
 from . import events
 from .declarations import Script, Step
 from .errors import GateRemovedError, TurnKilledWorkersError
@@ -59,8 +60,13 @@ class Scheduler:
             debt = session.owed(INPUT)[min(session.owed(INPUT))]
             work = work_of(debt)
             if step := self._step_for(lane, debt, work):
-                if self._seats.take(lane, tier_of(work.deaths)):
+                tier, suspects = tier_of(work.deaths), lane.tenure.engine.suspect_slots
+                if tier and not suspects.try_take():
+                    lane.tenure.serve(_wake_after_lone_suspects(lane.tenure, session.id))
+                elif self._seats.take(lane, tier):
                     return self._start(lane, debt, work, step)
+                elif tier:
+                    suspects.give()
                 return _let_go(lane)
         return None
 
@@ -90,6 +96,8 @@ class Scheduler:
 
     def _ended(self, lane: Lane, tier: int, _task: object) -> None:
         del self.runs[lane]
+        if tier:
+            lane.tenure.engine.suspect_slots.give()
         self._seats.give(tier)
         if INPUT in lane.session.debts:
             lane.wake()
@@ -138,6 +146,12 @@ def _abandon(lane: Lane, debt: Debt) -> None:
     changes = Changes()
     events.interrupted(changes, debt, "takeover")
     events.stage_for(lane, debt, changes)
+
+
+async def _wake_after_lone_suspects(tenure: Tenure, session_id: str) -> None:
+    await tenure.engine.suspect_slots.take()
+    tenure.engine.suspect_slots.give()
+    (await tenure.residents.lane(session_id)).wake()
 
 
 def _let_go(lane: Lane) -> None:
