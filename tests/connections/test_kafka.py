@@ -53,7 +53,8 @@ async def test_tls_with_scram_serves_the_worker_the_client_and_the_command_line(
     worker = rig.spawn("run", GREETER, log_level="debug")
     async with rig.client() as client:
         assert (await client.call("s", "greet", "Ada", command_id="c", timeout=90)).result == "Hello, Ada."
-    assert (await rig.cli("recover", GREETER, "--once")).returncode == 0
+    sent = await rig.cli("send", rig.name, "s", "greet", '"Grace"', "--id", "c2", "--wait", "90")
+    assert (sent.returncode, "Hello, Grace." in sent.stdout) == (0, True), sent.stderr
     assert await worker.stop() == 0
     assert broker.security.password not in worker.log
     assert "Ada" not in worker.log

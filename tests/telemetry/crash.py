@@ -35,7 +35,7 @@ async def follow_an_order_through_a_crash(rig, receiver, endpoint, monkeypatch):
 
     commands, settlements = f"{rig.name}.commands", f"{rig.name}.settlements"
     sent = await span(f"send {commands}", await receiver.one(name="checkout"), kind="PRODUCER")
-    process = await span(f"process {commands}", sent, kind="CONSUMER", links=[sent.id], service=rig.name)
+    process = await span(f"process {commands}", sent, kind="CONSUMER", service=rig.name)
     record = {
         "messaging.system": "kafka",
         "messaging.destination.name": commands,

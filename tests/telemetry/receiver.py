@@ -22,7 +22,6 @@ class Span:
     trace_id: str
     id: str
     parent_id: str
-    links: list[str]
     attributes: dict
     failed: bool
     service: str
@@ -69,7 +68,6 @@ class Receiver:
                 span.trace_id.hex(),
                 span.span_id.hex(),
                 span.parent_span_id.hex(),
-                [link.span_id.hex() for link in span.links],
                 plain(span.attributes),
                 span.status.code == trace_pb2.Status.STATUS_CODE_ERROR,
                 plain(resource.resource.attributes)["service.name"],

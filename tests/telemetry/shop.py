@@ -100,6 +100,12 @@ async def refuse(ctx, payload: int):
     raise Refuse("OUT_OF_STOCK", "the refusal's own words")
 
 
+@app.turn
+async def reply(turn, blocks):
+    turn.emit("text", {"trace_id": current_trace_id()})
+    raise ConnectionError("the turn's own words")
+
+
 @app.command("flaky_hook")
 async def flaky_hook(ctx, payload):
     pass

@@ -8,10 +8,10 @@ from tests.telemetry.crash import CARD, SHOP, follow_an_order_through_a_crash, t
 from tests.telemetry.receiver import exporting_to, plain
 
 
-def record(command_id, kind="look", payload=None, traceparent=None, session_id="s"):
+def record(command_id, kind="look", payload=None, traceparent=None, session_id="s", **members):
     command = {"session_id": session_id, "command_id": command_id, "command_kind": kind, "payload": payload}
     headers = [("traceparent", traceparent), ("tracestate", "vendor=kept")] if traceparent else None
-    return {"key": session_id, "value": json.dumps(command), "headers": headers}
+    return {"key": session_id, "value": json.dumps(command | members), "headers": headers}
 
 
 def traceparent(trace_id, sampled=True):
@@ -70,7 +70,7 @@ async def test_with_no_exporter_the_context_is_passed_on_and_no_sdk_is_loaded(ri
 
 
 async def test_spans_tell_failures_apart_and_quote_nothing(rig, receiver):
-    names = ("failed", "refused", "mistyped", "twice", "again", "null", "hooked", "cut")
+    names = ("failed", "refused", "mistyped", "twice", "again", "null", "hooked", "chat", "cut")
     ids = {name: secrets.token_hex(16) for name in names}
     records = [
         record("failed", "fail", CARD, traceparent(ids["failed"])),
@@ -82,6 +82,7 @@ async def test_spans_tell_failures_apart_and_quote_nothing(rig, receiver):
         {"value": None},
         record("garbled\x00\x1b", traceparent=b"\xff" * 55),
         record("hooked", "flaky_hook", None, traceparent(ids["hooked"]), "hooked"),
+        record("chat", "input", None, traceparent(ids["chat"]), "chat", blocks=[{"type": "text", "text": CARD}]),
         record("cut", "charge", None, traceparent(ids["cut"]), "cut"),
     ]
     await rig.create_topics()
@@ -89,6 +90,7 @@ async def test_spans_tell_failures_apart_and_quote_nothing(rig, receiver):
     worker = rig.spawn("run", SHOP, env=exporting_to(receiver.url), drain_seconds=0)
     await rig.read(at_least=len(records) - 1)
     retried = await receiver.one(name="recover flaky_hook", trace_id=ids["hooked"])
+    turn = await receiver.one(name="turn input", trace_id=ids["chat"])
     await eventually((rig.folder / "charging").exists)
     assert await worker.stop() == 0
 
@@ -107,6 +109,10 @@ async def test_spans_tell_failures_apart_and_quote_nothing(rig, receiver):
     assert not receiver.find(name="handler look", trace_id=ids["again"])
     assert facts("hooked", "on_settled", failed=True)["error.type"] == "LookupError"
     assert facts("hooked", "on_settled", parent_id=retried.id) == {}
+    assert facts("chat", id=turn.parent_id)["onceward.disposition"] == "applied"
+    assert turn.attributes["error.type"] == "ConnectionError"
+    (turns_code,) = receiver.find(name="handler turn", parent_id=turn.id)
+    assert receiver.find(name="own work", parent_id=turns_code.id)
     assert facts("cut")["error.type"] == facts("cut", "handler charge")["error.type"] == "CancelledError"
     assert [s.parent_id for s in receiver.spans if s.attributes.get("messaging.message.id") == "garbled\x00\x1b"] == [
         ""

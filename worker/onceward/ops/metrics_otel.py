@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
 
@@ -29,11 +28,10 @@ async def feed(metrics: Metrics) -> None:
 @cache
 def _instruments() -> dict[Metric, Histogram]:
     meter = get_meter("onceward", version("onceward"))
-    for metric in (*COUNTERS, *GAUGES):
-        create: Callable[..., object] = (
-            meter.create_observable_counter if metric in COUNTERS else meter.create_observable_gauge
-        )
-        create(metric.name, [partial(_observe, metric)], metric.unit, metric.description)
+    for metric in COUNTERS:
+        meter.create_observable_counter(metric.name, [partial(_observe, metric)], metric.unit, metric.description)
+    for metric in GAUGES:
+        meter.create_observable_gauge(metric.name, [partial(_observe, metric)], metric.unit, metric.description)
     return {
         metric: meter.create_histogram(
             metric.name, metric.unit, metric.description, explicit_bucket_boundaries_advisory=BUCKET_SECONDS

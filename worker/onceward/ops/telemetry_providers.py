@@ -92,7 +92,15 @@ def _resource(app: str) -> Any:
     from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 
     is_named = SERVICE_NAME in OTELResourceDetector().detect().attributes
-    return Resource.create({} if is_named else {SERVICE_NAME: app})
+    detected = Resource.create({} if is_named else {SERVICE_NAME: app})
+    its_hash = hash(detected)
+
+    class HashedOnce(Resource):
+        # The exporter hashes it for every span, and the SDK does that by writing it out as JSON.
+        def __hash__(self) -> int:
+            return its_hash
+
+    return HashedOnce(detected.attributes, detected.schema_url)
 
 
 def _variable(name: str) -> str:

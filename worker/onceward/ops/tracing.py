@@ -23,7 +23,8 @@ class Tracing:
         self.settlements = broker.topics["settlements"]
         self._commands = broker.topics["commands"]
         self._consumer = spans.operation("process", self._commands) | {"messaging.consumer.group.name": broker.group}
-        self._gate = Gate(tracer)
+        gate = Gate(tracer)
+        self._drops, self._root_tracer = gate.drops, gate.root_tracer
 
     @contextmanager
     def carrying(self) -> Iterator[None]:
@@ -35,20 +36,18 @@ class Tracing:
             context.detach(token)
 
     def begin(self, operation: str, command: Command, envelope: Envelope, epoch: int) -> "CommandSpan | None":
+        return None if self._drops(envelope.trace) else self._start(operation, command, envelope, epoch)
+
+    def _start(self, operation: str, command: Command, envelope: Envelope, epoch: int) -> "CommandSpan | None":
         headers = envelope.trace
-        if self._gate.drops(headers):
-            return None
         attributes = spans.identity(command.session_id, command.command_id)
         attributes |= {"onceward.command.kind": clip(command.kind), "onceward.lease.epoch": epoch}
         name, kind = f"{operation} {clip(command.kind)}", trace.SpanKind.INTERNAL
         if operation == "process":
             name, kind = f"process {self._commands}", trace.SpanKind.CONSUMER
             attributes |= self._consumer | (spans.place(envelope.source) if envelope.source else {})
-        parent = spans.from_headers(headers)
-        producer = trace.get_current_span(parent).get_span_context()
-        links = [trace.Link(producer)] if producer.is_valid and operation == "process" else None
-        tracer = self.tracer if headers else self._gate.root_tracer
-        span = tracer.start_span(name, parent, kind, attributes, links)
+        tracer = self.tracer if headers else self._root_tracer
+        span = tracer.start_span(name, spans.from_headers(headers), kind, attributes)
         own_headers = spans.to_headers(span)
         carried.set(own_headers)
         return CommandSpan(self, span, own_headers, operation, command) if span.is_recording() else None
@@ -61,7 +60,7 @@ class CommandSpan:
         self._span = span
         self._inside = trace.set_span_in_context(span, context.Context())
         self._operation = operation
-        self._command = command
+        self._kind = "turn" if operation == "turn" else command.kind
         self._phase: trace.Span | None = None
         self._fate: Fate = None
         self._duplicate = False
@@ -69,7 +68,7 @@ class CommandSpan:
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        name = f"handler {self._command.kind}" if name == "handler" else name
+        name = f"handler {self._kind}" if name == "handler" else name
         phase = self._phase = self._tracing.tracer.start_span(name, self._inside)
         token = context.attach(trace.set_span_in_context(phase))
         try:
