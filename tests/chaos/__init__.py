@@ -1,0 +1,1 @@
+"""Real worker processes under real faults, judged from outside. `python -m tests.chaos --help` runs it."""

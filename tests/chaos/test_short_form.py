@@ -1,0 +1,12 @@
+import pytest
+
+from tests.chaos.faults import FAULTS
+from tests.chaos.run import run
+
+
+@pytest.mark.timeout(900)
+async def test_every_kind_of_fault_breaks_no_promise(tmp_path):
+    outcome = await run(commands=15_000, faults=len(FAULTS), seed=1, folder=tmp_path)
+    assert outcome.is_sound, str(outcome)
+    assert outcome.fired.keys() == FAULTS.keys()
+    assert outcome.report.totals["not_applied"] > 0

@@ -1,0 +1,69 @@
+"""A handler that hangs while commands keep coming."""
+
+import asyncio
+
+import pytest
+
+from onceward.core.intake import DELIVERY_BYTES
+from onceward.kafka.connection import Connection
+from onceward.kafka.fetcher import RECORDS_PER_POLL
+from tests.chaos.scene import command
+from tests.rig import eventually
+
+pytestmark = pytest.mark.usefixtures("small_buffers")
+FLOOD = 2500
+
+
+def flood(partition):
+    session = f"stuck-{partition}"
+    yield command(session, f"hung-{partition}", "upsert", partition=partition, wait_after="go")
+    yield from (command(session, str(number), partition=partition) for number in range(FLOOD))
+
+
+def is_full(worker, partition):
+    tenure = worker.engine.tenures.get(partition)
+    return tenure is not None and tenure.intake.buffered >= tenure.buffer_share
+
+
+async def test_one_stuck_key_holds_a_bounded_number_of_records_and_no_other_partition(scene, workers):
+    await scene.send(flood(0))
+    async with scene.worker_here():
+        await eventually(lambda: workers and is_full(workers[0], 0))
+        await scene.send([command("free", str(number), partition=1) for number in range(FLOOD)])
+        await scene.until_committed({0: 0, 1: FLOOD})
+        allowed = workers[0].engine.tuning.buffer_bytes_max // DELIVERY_BYTES + RECORDS_PER_POLL
+        assert workers[0].engine.tenures[0].intake.position <= allowed < FLOOD
+        scene.open_gate("go")
+        await scene.assert_sound(applied_min=2 * FLOOD + 1)
+
+
+async def test_backpressure_that_outlasts_the_poll_interval_keeps_the_partition(scene, workers, monkeypatch):
+    start, interval_seconds = Connection.start, 2
+
+    def with_short_interval(self, kind, **options):
+        short = {"max_poll_interval_ms": interval_seconds * 1000} if "group_id" in options else {}
+        return start(self, kind, **options | short)
+
+    monkeypatch.setattr(Connection, "start", with_short_interval)
+    await scene.send(flood(0))
+    async with scene.worker_here():
+        await eventually(lambda: workers and is_full(workers[0], 0))
+        coordinator = workers[0].engine.broker._membership._consumer._coordinator
+        generation = coordinator.generation
+        await asyncio.sleep(1.5 * interval_seconds)
+        scene.open_gate("go")
+        await scene.assert_sound(applied_min=FLOOD + 1)
+        assert coordinator.generation == generation
+
+
+async def test_a_worker_joins_one_whose_queues_are_full_and_whose_handlers_hang(scene, workers):
+    await scene.send([record for partition in range(4) for record in flood(partition)])
+    async with scene.worker_here():
+        await eventually(lambda: workers and all(is_full(workers[0], partition) for partition in range(4)))
+        await scene.until_run(*(f"hung-{partition}" for partition in range(4)))
+        async with scene.worker_here():
+            await eventually(lambda: [len(worker.engine.tenures) for worker in workers] == [2, 2])
+            scene.open_gate("go")
+            await scene.assert_sound(applied_min=4 * FLOOD + 4)
+            # One handover, and no more.
+            assert sorted(lease.epoch for lease in (await scene.leases()).values()) == [1, 1, 2, 2]
