@@ -44,7 +44,7 @@ class Access:
         self._names = {"localhost", host, *map(_allowed_host, hosts)}
         self._visits: dict[str, Visit] = {}
         self._is_local = all(map(_is_loopback, self._names))
-        if token is not None and len(token) < TOKEN_CHARS_MIN:
+        if token is not None and len(token.strip()) < TOKEN_CHARS_MIN:
             raise SetupError(f"The console's token needs {TOKEN_CHARS_MIN} characters or more.")
         if token is None and (may_resolve or not self._is_local):
             why = "Resolving from the page" if may_resolve else "A console that other machines can reach"

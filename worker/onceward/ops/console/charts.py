@@ -76,7 +76,7 @@ def lag(buckets: Sequence[Bucket], history: Iterable[tuple[int, int]], gap_ms: f
 
 def _round_top(peak: int) -> int:
     """The least round number that holds `peak` and has a whole half."""
-    tops = (digits * 10**power for power in count() for digits in (2, 4, 6, 8, 10, 12, 16))
+    tops: Iterable[int] = (digits * 10**power for power in count() for digits in (2, 4, 6, 8, 10, 12, 16))
     return next(top for top in tops if top >= peak)
 
 

@@ -1,6 +1,7 @@
 """The journal and the broker as the console sees them. Either may be down, and it must outlast that."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator
@@ -10,6 +11,8 @@ from onceward_contracts.problem import OncewardError
 from onceward_journal import Journal, JournalUnavailableError, driver_for, open_journal
 
 from ...kafka.lag import Lag
+
+log = logging.getLogger("onceward")
 
 JOURNAL_SECONDS = 15
 SAMPLE_SECONDS = 5
@@ -45,7 +48,7 @@ class LagWatch:
     def __init__(self, lag: Lag | None) -> None:
         self._lag = lag
         self.is_configured = lag is not None
-        self.error: OncewardError | None = None
+        self.error: str | None = None
         self.history: deque[tuple[int, int]] = deque(maxlen=int(_HISTORY_SECONDS / SAMPLE_SECONDS))
         self.latest: dict[int, int] | None = None
 
@@ -58,7 +61,11 @@ class LagWatch:
                     self.latest, self.error = await self._lag.read(), None
                     self.history.append((int(time.time() * 1000), sum(self.latest.values())))
                 except OncewardError as error:
-                    self.latest, self.error = None, error
+                    self.latest, self.error = None, error.prose()
+                except Exception as error:
+                    # Were this loop to end, its last reading would pass for the present one.
+                    log.exception("The console could not read the lag.")
+                    self.latest, self.error = None, f"The lag cannot be read ({type(error).__name__})."
                 await asyncio.sleep(SAMPLE_SECONDS)
         finally:
             await self._lag.close()
