@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from .engine import Engine
     from .tenure import Tenure
 
+# Below this many lanes, a second commit costs more than the overlap gains.
+SURPLUS_MIN = 24
+
 
 class Commit(Batch):
     """A batch, with those who wait for it."""
@@ -35,20 +38,46 @@ class Committer:
         self._staged.fire()
 
     async def run(self) -> None:
-        engine = self._engine
+        landed: list[Commit] = []
         while True:
-            await self._staged.until(lambda: self._ready)
-            # Lanes that were just handed a slot are about to stage their prefixes.
-            await asyncio.sleep(0)
+            await self._even_out(landed)
+            if not self._ready:
+                _wake(landed)
+                await self._staged.until(lambda: self._ready)
+                # Lanes that were just handed a slot are about to stage their prefixes.
+                await asyncio.sleep(0)
             ready, self._ready = self._ready, []
             sealed = {tenure: tenure.seal() for tenure in ready if not tenure.lost}
-            batches = list(sealed.values())
-            began = engine.clock.monotonic()
-            lost = await engine.vitals.persist("committing", engine.journal.commit, batches, engine.clock.now_ms())
-            for tenure, batch in sealed.items():
-                if tenure.partition in lost:
-                    tenure.lose()
-                else:
-                    tenure.land(batch)
-            landed = [batch for batch in batches if batch.partition not in lost]
-            engine.observer.committed(landed, engine.clock.monotonic() - began)
+            _wake(landed)
+            landed = await self._commit(sealed)
+
+    async def _even_out(self, landed: list[Commit]) -> None:
+        """Split the lanes that await their prefixes in two, so that one half runs while the other's commit is out."""
+        staged = sum(tenure.batch.landed.waiting() for tenure in self._ready if tenure.batch is not None)
+        surplus = (sum(batch.landed.waiting() for batch in landed) - staged) // 2
+        if surplus >= SURPLUS_MIN:
+            for batch in landed:
+                count = min(surplus, batch.landed.waiting())
+                batch.landed.fire(count)
+                surplus -= count
+            await asyncio.sleep(0)
+
+    async def _commit(self, sealed: dict["Tenure", Commit]) -> list[Commit]:
+        engine = self._engine
+        batches = list(sealed.values())
+        began = engine.clock.monotonic()
+        lost = await engine.vitals.persist("committing", engine.journal.commit, batches, engine.clock.now_ms())
+        for tenure, batch in sealed.items():
+            if tenure.partition in lost:
+                tenure.lose()
+            else:
+                tenure.land(batch)
+        landed = [batch for batch in batches if batch.partition not in lost]
+        engine.observer.committed(landed, engine.clock.monotonic() - began)
+        return landed
+
+
+def _wake(landed: list[Commit]) -> None:
+    for batch in landed:
+        batch.landed.fire()
+    landed.clear()

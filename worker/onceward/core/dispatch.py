@@ -19,6 +19,9 @@ from .program import Handler
 if TYPE_CHECKING:
     from .lane import Lane
 
+# A lane that has waited for a slot may keep it this long. One command's outcome and the next one's
+# prefix then share a commit, and even a row.
+STREAK_SECONDS = 0.1
 UNPARK_COUNT = 256
 UNPARK_BYTES = 256_000
 
@@ -51,8 +54,10 @@ async def deliver(lane: "Lane", delivery: Delivery) -> None:
     throttle = engine.throttles[command.kind]
     if command.start_by is not None and admission.is_late(command, engine.clock.now_ms()):
         return await _refuse_late(lane, delivery, handler)
-    if not (tenure.open and tenure.is_valid() and throttle.try_enter()):
+    now = engine.clock.monotonic()
+    if not (tenure.open and now < tenure.valid_until and throttle.try_enter(now < lane.streak_ends)):
         await lane.wait_to_begin(execution.enter(tenure, throttle, has_failed=False))
+        lane.streak_ends = engine.clock.monotonic() + STREAK_SECONDS
         if admission.is_late(command, engine.clock.now_ms()):
             throttle.leave()
             return await _refuse_late(lane, delivery, handler)

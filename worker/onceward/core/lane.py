@@ -33,6 +33,7 @@ class Lane:
         "keys",
         "queue",
         "session",
+        "streak_ends",
         "task",
         "tenure",
         "timed_out",
@@ -60,6 +61,7 @@ class Lane:
         self.woken = bool(session.debts)
         # It has begun nothing, so a drain need not wait for it.
         self.waiting = False
+        self.streak_ends = 0.0
         self.timed_out = False
         self.committing_apart = False
         # A direct caller gets the first word on a predecessor's attempt.

@@ -131,7 +131,6 @@ class Tenure:
                 span.end()
         for callback in batch.after_commit:
             callback()
-        batch.landed.fire()
         self.changed.fire()
 
     def close(self) -> None:

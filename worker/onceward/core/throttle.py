@@ -42,9 +42,9 @@ class Throttle:
         # Commands that have failed before probe apart, so that a few hopeless ones delay no fresh one.
         self._probes = {False: _Probes(), True: _Probes()}
 
-    def try_enter(self) -> bool:
+    def try_enter(self, out_of_turn: bool) -> bool:
         only = self._only
-        return only is not None and not self.paused and only.try_take()
+        return only is not None and not self.paused and only.try_take(out_of_turn)
 
     async def enter(self, has_failed: bool) -> None:
         while True:

@@ -23,10 +23,14 @@ class Signal:
     def __init__(self) -> None:
         self._waiters: list[asyncio.Future[None]] = []
 
-    def fire(self) -> None:
+    def waiting(self) -> int:
+        return len(self._waiters)
+
+    def fire(self, count: int | None = None) -> None:
+        """Wake the first so many, or all."""
         if waiters := self._waiters:
-            self._waiters = []
-            for waiter in waiters:
+            self._waiters = [] if count is None else waiters[count:]
+            for waiter in waiters[:count]:
                 if not waiter.done():
                     waiter.set_result(None)
 
@@ -46,14 +50,15 @@ class Signal:
 class Slots:
     """A semaphore that is fair, costs no await while free, and can be taken whole."""
 
-    __slots__ = ("_queue", "free", "size")
+    __slots__ = ("_is_granting", "_queue", "free", "size")
 
     def __init__(self, size: int) -> None:
         self.size = self.free = size
         self._queue: deque[tuple[int, asyncio.Future[None]]] = deque()
+        self._is_granting = False
 
-    def try_take(self) -> bool:
-        if self.free and not self._queue:
+    def try_take(self, out_of_turn: bool = False) -> bool:
+        if self.free and (out_of_turn or not self._queue):
             self.free -= 1
             return True
         return False
@@ -72,6 +77,13 @@ class Slots:
 
     def give(self, count: int = 1) -> None:
         self.free += count
+        # Not at once, so that the giver can take the slot again for its next command.
+        if self._queue and not self._is_granting:
+            self._is_granting = True
+            asyncio.get_running_loop().call_soon(self._grant)
+
+    def _grant(self) -> None:
+        self._is_granting = False
         queue = self._queue
         while queue:
             wanted, granted = queue[0]
