@@ -4,10 +4,11 @@ import asyncio
 import gc
 
 import pytest
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
 
 from onceward.kafka import fetcher, reader
 from onceward.kafka.reader import Reader
+from onceward.ops import logs
 from tests.chaos.scene import command
 from tests.rig import eventually
 
@@ -79,3 +80,13 @@ async def test_idle_polls_leave_nothing_behind(scene, monkeypatch):
         before, polls = waiting_objects(), 0
         await eventually(lambda: polls >= 1000)
         assert waiting_objects() < before + 200
+
+
+async def test_a_request_that_fails_after_it_was_given_up_is_not_logged_as_an_error(caplog):
+    gc.collect()
+    caplog.clear()
+    logs.configure()
+    for error in (errors.NodeNotReadyError(), KeyError()):
+        asyncio.get_running_loop().create_future().set_exception(error)
+    gc.collect()
+    assert [record.exc_info[0] for record in caplog.records if record.name == "asyncio"] == [KeyError]

@@ -18,6 +18,13 @@ def configure(level: str = "info", form: str | None = None) -> None:
     logging.captureWarnings(True)
     # It logs every retry of an outage that the worker reports once, and at DEBUG whole records.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_news)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """aiokafka shields some requests, so one that the worker gave up on fails later, with nobody to hear it."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (type(error).__module__.startswith("aiokafka.") and "never retrieved" in record.getMessage())
 
 
 def printable(text: str) -> str:
