@@ -29,7 +29,7 @@ POISONS = {
     "state": {"command_kind": "add", "payload": {"does": ["kill"]}},
     "slow state": {"command_kind": "slow", "payload": {"does": ["kill"], "ms": 3000}},
     "on_settled": {"command_kind": "tally", "payload": {"on_settled": "kill"}},
-    "turn": {"command_kind": "input", "blocks": [{"type": "script", "steps": ["kill"]}]},
+    "turn": {"command_kind": "input", "blocks": [{"type": "script", "steps": ["kill"], "ms": 100}]},
 }
 GENTLE = ("rebalance", "deploy", "offset reset")
 

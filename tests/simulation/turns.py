@@ -23,9 +23,9 @@ def declare(app: App, number: int, is_complete: bool) -> None:
         world.nemesis.attract(node)
         turn.memory["calls"] = seen + 1
         turn.emit("began", {"turn_id": turn.turn_id, "calls": seen})
+        await asyncio.sleep(3600 if step == "hang" else script["ms"] / 1000)
         if step == "kill":
             die()
-        await asyncio.sleep(3600 if step == "hang" else script["ms"] / 1000)
         if kind := script.get("send"):
             turn.emit("sent", {"session_id": turn.session_id, "command_id": turn.send(kind, {})})
             await turn.flush()
