@@ -3,7 +3,7 @@ TEST_WORKERS ?= 3
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 
-.PHONY: setup lock lint test test-outage demo bench test-collector image validate-deploy simulate
+.PHONY: setup lock lint test test-outage demo bench test-collector image validate-deploy simulate chaos
 
 setup: $(INSTALLED)
 
@@ -54,3 +54,7 @@ validate-deploy: setup
 # For example `make simulate ARGS="--seeds 100000"`, or `ARGS="--replay 17"`.
 simulate: setup
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+# A million commands through 200 faults. For less: make chaos ARGS="--commands 50000 --faults 10 --seed 2"
+chaos: setup
+	$(BIN)/python -m tests.chaos $(ARGS)
