@@ -123,6 +123,11 @@ class Journal:
         )
         return bool(rows and rows[0][0])
 
+    async def had_holder_outside(self, prefix: str) -> bool:
+        """Whether any epoch was granted to a holder whose name does not start so."""
+        sql = "SELECT 1 FROM journal.fences WHERE substr(holder, 1, length($1)) <> $1 LIMIT 1"
+        return bool(await self.driver.query(sql, prefix))
+
     async def home(self, session_id: str) -> int | None:
         rows = await self.driver.query(
             "SELECT partition FROM journal.sessions WHERE session_id = $1", session_id.encode()

@@ -48,6 +48,9 @@ async def test_it_reloads_on_change_and_survives_a_syntax_error(terminal):
     address = await address_shown(terminal)
     _, *as_printed = shlex.split(re.search(r"onceward send .*", terminal.text)[0])
     subprocess.run([ONCEWARD, *as_printed], check=True, timeout=90)
+    export = re.search(r"export .*", terminal.text)[0]
+    show = f"{export}; {shlex.quote(str(ONCEWARD))} show counter session-1 first"
+    assert b"applied" in subprocess.run(show, shell=True, check=True, capture_output=True, timeout=90).stdout
     async with Client("counter", bootstrap=address) as client:
         assert (await client.call("session-1", "count", command_id="a", timeout=90)).result == ["v1", 2]
 
@@ -66,6 +69,9 @@ async def test_it_reloads_on_change_and_survives_a_syntax_error(terminal):
 
 async def test_an_app_with_transactions_and_a_source_runs_on_a_given_journal(terminal, postgres, app_name):
     save(terminal, name=app_name, effects="transaction", source="clicks")
+    journal = await open_journal(postgres, app_name)
+    await journal.acquire(0, "dev@yesterday", -600)
+    await journal.close()
     terminal.start("dev", "counter:app", "--journal", postgres)
     address = await address_shown(terminal)
     with closing(Producer({"bootstrap.servers": address})) as producer:
@@ -89,10 +95,11 @@ async def test_what_cannot_start_is_one_line(terminal, target, complaint):
     assert terminal.leftovers() == []
 
 
-async def test_a_journal_that_other_workers_use_is_refused(terminal, tmp_path):
+@pytest.mark.parametrize(("holder", "seconds"), [("a stopped deployment", -600), ("dev@running", 600)])
+async def test_a_journal_that_other_workers_use_is_refused(terminal, tmp_path, holder, seconds):
     url = f"sqlite:///{tmp_path}/deployed.db"
     journal = await open_journal(url, "counter")
-    await journal.acquire(0, "a deployed worker", 600)
+    await journal.acquire(0, holder, seconds)
     await journal.close()
     save(terminal)
     terminal.start("dev", "counter:app", "--journal", url)

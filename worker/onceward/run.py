@@ -26,7 +26,9 @@ Role = TypeVar("Role", Worker, LoneRecovery)
 
 
 @asynccontextmanager
-async def _wired(app: App, settings: Settings, stop: asyncio.Event, role: type[Role]) -> AsyncIterator[Role]:
+async def _wired(
+    app: App, settings: Settings, stop: asyncio.Event, role: type[Role], holder_prefix: str = ""
+) -> AsyncIterator[Role]:
     if not app.program.handlers:
         raise SetupError(f"The app {app.name!r} has no handlers, so it would reject every command.")
     vitals = Vitals(time.monotonic)
@@ -51,7 +53,7 @@ async def _wired(app: App, settings: Settings, stop: asyncio.Event, role: type[R
             app.program,
             journal,
             broker,
-            new_holder(),
+            holder_prefix + new_holder(),
             settings.tuning(),
             observer=telemetry,
             vitals=vitals,
@@ -68,9 +70,9 @@ async def _wired(app: App, settings: Settings, stop: asyncio.Event, role: type[R
         yield process
 
 
-async def run_worker(app: App, settings: Settings, stop: asyncio.Event) -> None:
+async def run_worker(app: App, settings: Settings, stop: asyncio.Event, holder_prefix: str = "") -> None:
     """Work as one member of the app's group until `stop` is set, and then drain."""
-    async with _wired(app, settings, stop, Worker) as worker:
+    async with _wired(app, settings, stop, Worker, holder_prefix) as worker:
         log.info("Worker %s of %r is joining its group.", worker.engine.holder, app.name)
         await worker.run(stop)
 

@@ -19,6 +19,9 @@ from .base import FAILED, command, load_app
 from .dev import GREETING_FILE
 from .serve import long_run
 
+# No host name has an "@", so this tells a journal's development epochs from all others.
+HOLDER_PREFIX = "dev@"
+
 worker = typer.Typer(pretty_exceptions_enable=False)
 
 
@@ -34,21 +37,22 @@ async def work(settings: Settings, target: str, folder: Path) -> int:
         _print_own_frames(error)
         return FAILED
     address, greeted = settings.required("bootstrap"), folder / GREETING_FILE
+    exported = {"ONCEWARD_BOOTSTRAP": address}
     if settings.journal is None:
         _refuse_transactions(app)
-        journal = f"sqlite:///{folder / app.name}.db"
+        journal = exported["ONCEWARD_JOURNAL"] = f"sqlite:///{folder / app.name}.db"
         settings = settings.with_changes(journal=journal)
     else:
         journal = "as given, and kept afterwards"
         if not greeted.exists():
             await _refuse_deployed_journal(settings.required("journal"), app.name)
     embedded.create_topics(address, [*settings.topics(app.name).values(), *filter(None, [app.source])])
-    greeting = _greeting(app, address, journal)
+    greeting = _greeting(app, address, journal, exported)
     if not greeted.exists() or greeted.read_text("utf-8") != greeting:
         greeted.write_text(greeting, "utf-8")
         print(greeting, flush=True)
     with long_run(settings) as stop:
-        await run_worker(app, settings.with_changes(start_from=app.source and "earliest"), stop)
+        await run_worker(app, settings.with_changes(start_from=app.source and "earliest"), stop, HOLDER_PREFIX)
     return 0
 
 
@@ -74,13 +78,14 @@ async def _refuse_deployed_journal(url: str, app: str) -> None:
     journal = await open_journal(url, app)
     try:
         leases = (await journal.leases()).values()
+        was_deployed = await journal.had_holder_outside(HOLDER_PREFIX)
     finally:
         await journal.close()
-    if any(lease.remaining_ms > 0 or lease.partition >= embedded.PARTITIONS for lease in leases):
-        raise SetupError(f"Other workers of {app!r} use that journal. Give `onceward dev` a database of its own.")
+    if was_deployed or any(lease.remaining_ms > 0 for lease in leases):
+        raise SetupError(f"Other workers of {app!r} have used that journal. Give `onceward dev` a database of its own.")
 
 
-def _greeting(app: App, address: str, journal: str) -> str:
+def _greeting(app: App, address: str, journal: str, exported: dict[str, str]) -> str:
     kinds = list(app.program.handlers)
     send = shlex.join(["onceward", "send", app.name, "session-1", next(iter(kinds), "KIND"), "{}"])
     lines = [
@@ -92,5 +97,8 @@ def _greeting(app: App, address: str, journal: str) -> str:
         "  Send to it from another terminal, or from Python:",
         f"    {send} --id first --wait 30 --bootstrap {address}",
         f'    Client("{app.name}", bootstrap="{address}")',
+        "",
+        "  Or point that terminal's commands and clients here:",
+        f"    {shlex.join(['export', *map('='.join, exported.items())])}",
     ]
     return "\n".join(["", *lines, ""])
