@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from onceward import OncewardError, Settings
 from tests.connections.refusals import GREETER, WRONG_PASSWORD, check_one_line, refusing_address
 
 
@@ -46,3 +47,12 @@ async def test_a_wrong_app(rig, target, said):
 async def test_a_missing_folder_of_secrets(rig):
     done = await rig.cli("run", GREETER, env={"ONCEWARD_SECRETS_DIR": str(rig.folder / "missing")})
     check_one_line(done, "ONCEWARD_SECRETS_DIR cannot be read")
+
+
+def test_a_misspelt_variable_is_refused_and_an_unlike_one_is_not(monkeypatch):
+    for name in ("PORT", "SERVICE_HOST", "TEST_BOOTSTRAP"):
+        monkeypatch.setenv(f"ONCEWARD_{name}", "x")
+    assert Settings().dedupe_days == 7
+    monkeypatch.setenv("ONCEWARD_DEDUPE_DAY", "90")
+    with pytest.raises(OncewardError, match="Did you mean ONCEWARD_DEDUPE_DAYS"):
+        Settings()

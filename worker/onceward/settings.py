@@ -1,5 +1,6 @@
 """One settings object for the worker, the client and the command line."""
 
+import difflib
 import os
 import re
 from collections.abc import Callable
@@ -76,6 +77,7 @@ class Settings(BaseSettings):
         for name in given.keys() - type(self).model_fields.keys():
             fields = type(self).model_fields
             raise SetupError(f"There is no setting {quote(name)}. {choices(fields, suggest(name, fields))}")
+        _refuse_misspelt_variables()
         present = {name: value for name, value in given.items() if value is not None}
         try:
             super().__init__(**_secret_files() | present)
@@ -151,6 +153,16 @@ def check_topic_name(name: str) -> str:
     if not (isinstance(name, str) and re.fullmatch(_TOPIC, name)):
         raise SetupError(f"The topic {quote(str(name))} must be 1 to 249 letters, digits, dots, dashes or underscores.")
     return name
+
+
+def _refuse_misspelt_variables() -> None:
+    """A slip would leave the default in force. Unlike names pass, since Kubernetes makes some for its services."""
+    known = {name.upper() for name in Settings.model_fields} | {"SECRETS_DIR"}
+    given = {name.upper().removeprefix("ONCEWARD_") for name in os.environ if name.upper().startswith("ONCEWARD_")}
+    for name in sorted(given - known):
+        for meant in difflib.get_close_matches(name, known, n=1, cutoff=0.85):
+            if meant not in given:
+                raise SetupError(f"There is no variable {quote('ONCEWARD_' + name)}. Did you mean ONCEWARD_{meant}?")
 
 
 def _secret_files() -> dict[str, Any]:
