@@ -3,7 +3,7 @@ TEST_WORKERS ?= 3
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
 
-.PHONY: setup lock lint test test-outage demo bench test-collector image validate-deploy simulate chaos
+.PHONY: setup lock lint test test-outage test-install demo bench test-collector image validate-deploy simulate chaos
 
 setup: $(INSTALLED)
 
@@ -33,6 +33,10 @@ test: lint
 # The mailer example's test, with its mail server down for two minutes in place of two seconds.
 test-outage: setup
 	MAIL_OUTAGE_SECONDS=120 $(BIN)/pytest tests/examples/test_mailer.py --timeout 600 -rP $(ARGS)
+
+# From a wheel and from git, on Python 3.11 and 3.13 (or `ARGS="3.12 ..."`), and at the lower bounds.
+test-install: setup
+	tests/install/check.sh $(ARGS)
 
 demo: setup
 	$(BIN)/onceward demo $(ARGS)
