@@ -1,4 +1,4 @@
-"""Times the operators' views and `verify` on a large journal: `python -m benchmarks.views [--commands N]`.
+"""Times the views, the console's pages and `verify` on a large journal: `python -m benchmarks.views [--commands N]`.
 
 The journal is written by the worker's own rules and commits. Its commands fall within the last hour, in small
 commits of several kinds, which is the hard case for the views that read by time.
@@ -11,11 +11,14 @@ import tempfile
 import time
 from contextlib import ExitStack
 
+import aiohttp
 import orjson
 import psutil
 
 from onceward.ops import queries
+from onceward.ops.console import Access, serving
 from onceward.ops.verify import verify
+from onceward.settings import Settings
 from onceward_contracts.records import TIMER, Debt, Envelope
 from onceward_contracts.rules import attempts, writing
 from onceward_contracts.rules.attempts import Ending
@@ -99,6 +102,19 @@ VIEWS = {
     "a command that is not there": lambda journal: queries.command(journal, "busiest", "other"),
     "search": lambda journal: queries.search(journal, "session-1"),
 }
+PAGES = (
+    "/",
+    "/?span=5m",
+    "/?span=24h",
+    "/doubts",
+    "/gates",
+    "/commands",
+    "/commands?disposition=refused",
+    "/commands?limit=1000",
+    "/search?q=session-1",
+    "/session?session=busiest",
+    "/command?session=busiest&command=command-0",
+)
 
 
 async def measure(url: str, commands: int, explain: bool) -> None:
@@ -107,17 +123,37 @@ async def measure(url: str, commands: int, explain: bool) -> None:
         await fill(journal, commands)
         print(f"\n| {url.partition(':')[0]}, {commands:,} commands | median | slowest |\n|---|---|---|")
         for name, view in VIEWS.items():
-            times_ms = []
-            for _ in range(REPEATS):
-                started = time.perf_counter()
-                await view(journal)
-                times_ms.append((time.perf_counter() - started) * 1000)
-            print(f"| {name} | {statistics.median(times_ms):.0f} ms | {max(times_ms):.0f} ms |", flush=True)
+            await time_view(name, view, journal)
+        await time_pages(url)
         await time_verify(journal)
         if explain:
             await print_plans(journal)
     finally:
         await journal.close()
+
+
+async def time_view(name: str, view, *arguments: object) -> None:
+    times_ms = []
+    for _ in range(REPEATS):
+        started = time.perf_counter()
+        await view(*arguments)
+        times_ms.append((time.perf_counter() - started) * 1000)
+    print(f"| {name} | {statistics.median(times_ms):.0f} ms | {max(times_ms):.0f} ms |", flush=True)
+
+
+async def time_pages(url: str) -> None:
+    """Over HTTP, from a console that has just started, so the slowest includes compiling a page's template."""
+    async with (
+        serving(APP, Settings(journal=url, bootstrap=None), Access("127.0.0.1:0")) as address,
+        aiohttp.ClientSession(address, raise_for_status=True) as browser,
+    ):
+
+        async def fetch(page: str) -> None:
+            async with browser.get(page) as response:
+                await response.read()
+
+        for page in PAGES:
+            await time_view(f"the console's `{page}`", fetch, page)
 
 
 async def time_verify(journal: Journal) -> None:

@@ -9,7 +9,9 @@ from .driver import Row
 from .store import Journal, placeholders
 
 _VALUES_PER_STATEMENT = 500
-TALLIES_PER_BUCKET = 1000
+TALLIES_PER_BUCKET = 300
+UNUSUAL_TALLIES_MAX = 10_000
+_UNUSUAL = ("no_op", "refused", "not_applied")
 # A record begins with its session id and its command id.
 _HEAD_BYTES = 530
 
@@ -73,21 +75,51 @@ async def fences(journal: Journal, partition: int, epochs: Collection[int]) -> S
     return await among(journal, sql + " WHERE partition = $1 AND epoch IN ({}) ORDER BY 2", sorted(epochs), partition)
 
 
-async def settled_between(journal: Journal, from_ms: int, to_ms: int) -> tuple[dict[str, int], bool]:
-    """Commands by disposition, and whether a busy period made that an estimate from its first commits."""
-    period = "FROM journal.tallies WHERE at_ms >= $1 AND at_ms < $2 ORDER BY at_ms"
-    rows = await journal.driver.query(
-        f"""SELECT disposition, sum(count), count(*), min(id)
-        FROM (SELECT id, disposition, count {period} LIMIT {TALLIES_PER_BUCKET}) AS first GROUP BY 1""",
-        from_ms,
-        to_ms,
-    )
-    scale = 1.0
-    is_sample = sum(row[2] for row in rows) == TALLIES_PER_BUCKET
-    # Ids follow time closely, so the two ends tell how many rows lie between.
-    if is_sample and (last := await journal.driver.query(f"SELECT id {period} DESC LIMIT 1", from_ms, to_ms)):
-        scale = max(1, (last[0][0] - min(row[3] for row in rows) + 1) / TALLIES_PER_BUCKET)
-    return {row[0]: round(int(row[1]) * scale) for row in rows}, is_sample
+async def settled_by_step(journal: Journal, edges_ms: range) -> list[tuple[dict[str, int], bool]]:
+    """Between each edge and the next: commands by disposition, and whether a busy period made that an estimate."""
+    steps = await _sampled(journal, edges_ms)
+    if any(is_sample for _, is_sample in steps):
+        # A sample would miss a burst of refusals, or multiply it, so these are counted by their own index.
+        for disposition in _UNUSUAL:
+            rows = await journal.driver.query(
+                f"""SELECT (at_ms - $1) / $3, sum(count), count(*) FROM (
+                    SELECT at_ms, count FROM journal.tallies
+                    WHERE disposition = '{disposition}' AND disposition <> 'applied' AND at_ms >= $1 AND at_ms < $2
+                    ORDER BY at_ms DESC LIMIT {UNUSUAL_TALLIES_MAX}
+                ) AS latest GROUP BY 1""",
+                edges_ms[0],
+                edges_ms[-1],
+                edges_ms.step,
+            )
+            counted = {row[0]: int(row[1]) for row in rows}
+            # If there were too many, the count stopped somewhere in this step.
+            cut = min(counted) if sum(row[2] for row in rows) == UNUSUAL_TALLIES_MAX else -1
+            for step, (counts, _) in enumerate(steps):
+                estimate = counts.pop(disposition, 0)
+                if count := max(counted.get(step, 0), estimate if step <= cut else 0):
+                    counts[disposition] = count
+    return steps
+
+
+async def _sampled(journal: Journal, edges_ms: range) -> list[tuple[dict[str, int], bool]]:
+    """Each step as its first commits suggest, in one statement."""
+    parts = []
+    for step in range(len(edges_ms) - 1):
+        period = f"FROM journal.tallies WHERE at_ms >= ${step + 1} AND at_ms < ${step + 2} ORDER BY at_ms"
+        parts.append(
+            f"""SELECT {step}, disposition, sum(count), count(*), min(id), (SELECT id {period} DESC LIMIT 1)
+            FROM (SELECT id, disposition, count {period} LIMIT {TALLIES_PER_BUCKET}) AS first GROUP BY 2"""
+        )
+    by_step: list[list[Row]] = [[] for _ in parts]
+    for row in await journal.driver.query(" UNION ALL ".join(parts), *edges_ms):
+        by_step[row[0]].append(row)
+    steps = []
+    for rows in by_step:
+        is_sample = sum(row[3] for row in rows) == TALLIES_PER_BUCKET
+        # Ids follow time closely, so the two ends tell how many rows lie between.
+        scale = max(1, (rows[0][5] - min(row[4] for row in rows) + 1) / TALLIES_PER_BUCKET) if is_sample else 1
+        steps.append(({row[1]: round(int(row[2]) * scale) for row in rows}, is_sample))
+    return steps
 
 
 async def newest_keys(

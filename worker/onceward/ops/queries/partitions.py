@@ -76,5 +76,6 @@ async def throughput(journal: Journal, seconds: int = 3600, steps: int = 60) -> 
     """The last `seconds` in equal steps, oldest first. The last step is still filling."""
     step_ms = max(1, seconds * 1000 // steps)
     last = await views.now_ms(journal) // step_ms
-    edges = [(step * step_ms, (step + 1) * step_ms) for step in range(last - steps + 1, last + 1)]
-    return [Bucket(*edge, *await views.settled_between(journal, *edge)) for edge in edges]
+    edges = range((last - steps + 1) * step_ms, (last + 2) * step_ms, step_ms)
+    settled = await views.settled_by_step(journal, edges)
+    return [Bucket(from_ms, from_ms + step_ms, *step) for from_ms, step in zip(edges[:-1], settled, strict=True)]
