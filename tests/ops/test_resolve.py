@@ -87,8 +87,13 @@ def test_release_skips_a_failed_hook(live):
     live.send(("hotel", "room", "book", None), ("hotel", "next", "count", 1))
     live.until_stands("hotel", "next", "parked")
     assert verdicts(live.json("release", "--all", "--dry-run")) == ["dry_run"]
-    assert verdicts(live.json("release", "hotel")) == ["done"]
+    assert verdicts(live.json("release", "hotel", "--who", "night shift", "--why", "mended\x1b[2J")) == ["done"]
     live.until_stands("hotel", "next", "applied")
+    last = live.json("show", "hotel", "room")["moments"][-1]
+    assert (last["what"], last["name"], last["note"]) == ("release", "night shift", "mended\x1b[2J")
+    shown = live.run("show", "hotel", "room").stdout
+    assert "mended" in shown and "\x1b[2J" not in shown
+    assert "night shift" not in live.run("tail", "--events", "--session", "hotel", "--no-follow").stdout
     assert verdicts(live.json("release", "hotel", "room")) == ["already"]
     assert live.json("release", "hotel", status=1) == []
 

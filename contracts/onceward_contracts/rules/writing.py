@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
+from .. import jsontext
 from ..problem import WireError
 from ..records import (
     ATTEMPT,
     BACKLOG,
     DOUBT,
+    HOLD,
     MEMORY,
     PARKED,
     RETRY,
@@ -15,12 +17,15 @@ from ..records import (
     Envelope,
     Message,
     Record,
+    Request,
     pack,
 )
 from ..session import Batch, Changes, Session
 from ..wire import Headers
 from . import answers, attempts
 from .attempts import Ending
+
+RELEASED = "onceward.released"
 
 
 def prefix(batch: Batch, session: Session, attempt: Attempt) -> None:
@@ -129,6 +134,16 @@ def park(batch: Batch, session: Session, envelope: Envelope, now_ms: int) -> Non
 
 def unpark(batch: Batch, session: Session, key: str) -> None:
     batch.debts[session.key, PARKED, key] = None
+
+
+def released(batch: Batch, session: Session, key: str, record: Record, request: Request) -> None:
+    """End a hold on an operator's word. The note is never published: a session's events may reach its end user."""
+    session.sequence += 1
+    data = jsontext.encode({"who": request.who, "why": request.why})
+    events = pack([answers.event(session, RELEASED, data, record.runtime_id)])
+    batch.events.append((session.key, session.sequence, batch.partition, batch.epoch, record.runtime_id, False, events))
+    batch.discharge(session, HOLD, key)
+    batch.save(session)
 
 
 def changed(

@@ -138,11 +138,9 @@ async def carry_out(number: int, request: Request, lane: "Lane") -> None:
     key = lane.keys.of(request.command_id)
     basis = Basis("operator", request.who, request.why)
     if request.action == "release":
-        if key in session.owed(HOLD):
+        if debt := session.owed(HOLD).get(key):
             log.warning("Session %r is released by %r: %r", session.id, request.who, request.why)
-            batch = tenure.staging()
-            batch.discharge(session, HOLD, key)
-            batch.save(session)
+            writing.released(tenure.staging(), session, key, unpack(debt.body, Hold).record, request)
     elif debt := session.owed(DOUBT).get(key):
         attempt = unpack(debt.body, Attempt)
         delivery = settlement.delivery_of(lane, attempt, "resolve")

@@ -2,10 +2,12 @@
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from typing import Any
 
 from onceward_contracts import jsontext
 from onceward_contracts.members import UUID_PATTERN
 from onceward_contracts.records import Attempt, Envelope, Record, Step, pack, unpack
+from onceward_contracts.rules.writing import RELEASED
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import Journal, views
 
@@ -132,12 +134,17 @@ async def _events(journal: Journal, view: CommandView) -> list[Moment]:
     after = view.prefix_sequence or 0
     rows = await views.events_caused(journal, view.session_id, view.runtime_command_id, after, EVENTS_SHOWN + 1)
     return [
-        Moment(
-            "event", event["name"], epoch, at_ms, event["sequence"], "" if is_effect else "on_settled", event["data"]
-        )
+        _moment(event, epoch, at_ms, is_effect)
         for epoch, at_ms, is_effect, body in rows
         for event in map(jsontext.load, unpack(body, list[bytes])[: EVENTS_SHOWN + 1])
     ]
+
+
+def _moment(event: dict[str, Any], epoch: int, at_ms: int, is_effect: bool) -> Moment:
+    name, data, note = event["name"], event["data"], "" if is_effect else "on_settled"
+    if name == RELEASED and not is_effect and isinstance(data, dict):
+        return Moment("release", data.get("who") or "", epoch, at_ms, event["sequence"], data.get("why") or "")
+    return Moment("event", name, epoch, at_ms, event["sequence"], note, data)
 
 
 def _story(view: CommandView, stored: Record | Attempt, events: list[Moment]) -> Iterator[Moment]:

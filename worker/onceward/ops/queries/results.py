@@ -97,9 +97,9 @@ class Fence:
 
 @dataclass(frozen=True, slots=True)
 class Moment:
-    """One line of a timeline. `name` is an event's name, an attempt's id, a lease's holder or a disposition."""
+    """One line of a timeline. `name` is an event's name, an attempt's id, a holder, a disposition or an operator."""
 
-    what: Literal["lease", "prefix", "attempt", "attempt_ended", "event", "open", "disposition"]
+    what: Literal["lease", "prefix", "attempt", "attempt_ended", "event", "open", "disposition", "release"]
     name: str
     epoch: int
     at_ms: int | None
