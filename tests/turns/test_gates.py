@@ -149,6 +149,19 @@ async def test_a_gate_whose_handler_a_deploy_removed_ends_visibly(was_answered):
     assert new.heard == ["next"]
 
 
+async def test_a_gate_outlasts_a_deploy_without_its_handler_and_says_so_if_it_expires_there():
+    old, new = Desk(expires_in=DAY, gate={"on_expiry": "deny"}), Desk()
+    del new.app.gates["permit"]
+    async with Harness(old.app, patience=0) as worker:
+        await park(worker)
+        await worker.restart(new.app)
+        await worker.call("s", "input", blocks=say("next"))
+        assert names(worker.events())[-1] == "gate_opened"
+        await worker.advance(DAY + 60)
+        assert [data["reason"] for data in data_of(worker.events(), "turn_interrupted")] == ["gate_removed"]
+    assert new.heard == ["next"]
+
+
 async def test_an_action_must_have_been_offered_and_still_be_deployed():
     async with Harness(Desk().app, patience=0) as worker:
         gate_id = await park(worker)

@@ -121,7 +121,13 @@ class Scheduler:
     def _expire(self, lane: Lane, debt: Debt) -> None:
         gate, changes = gate_of(debt), Changes()
         handler = self._script.gates.get(gate.name)
-        if handler is None or handler.on_expiry is None:
+        if handler is None:
+            # It may have had an `on_expiry`, so this must not pass for an ordinary expiry.
+            log.warning(
+                "The gate %r of session %r expired, and the app has no handler for it.", gate.name, lane.session.id
+            )
+            events.interrupted(changes, debt, "gate_removed", "expired")
+        elif handler.on_expiry is None:
             events.interrupted(changes, debt, "gate_expired", "expired")
         else:
             # The handler is given an answer like any other.
