@@ -6,7 +6,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'onceward_doubt_age_seconds{app="billing", instance="a"}', values: 0+60x70 0x10}
-      - {series: 'onceward_doubt_age_seconds{app="billing", instance="b"}', values: 0x80}
+      - {series: 'onceward_doubt_age_seconds{app="billing", instance="b"}', values: 0+60x70 0x10}
     alert_rule_test:
       - {alertname: OncewardCommandInDoubt, eval_time: 4m}
       - alertname: OncewardCommandInDoubt
@@ -22,6 +22,20 @@ tests:
             exp_annotations:
               summary: A command has been in doubt for over an hour. Decide it with `onceward resolve`.
       - {alertname: OncewardCommandInDoubt, eval_time: 72m}
+
+  - name: a lasting hold warns once, however many processes report it
+    interval: 1m
+    input_series:
+      - {series: 'onceward_sessions_held{app="billing", instance="a"}', values: 1x20}
+      - {series: 'onceward_sessions_held{app="billing", instance="b"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: OncewardSessionHeld, eval_time: 14m}
+      - alertname: OncewardSessionHeld
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {app: billing, severity: warning}
+            exp_annotations:
+              summary: A session is held, and its commands wait. Mend its hook, or use `onceward release`.
 
   - name: only a worker with a backlog and no answers is stalled
     interval: 1m

@@ -19,6 +19,14 @@ spec:
           annotations:
             summary: A command has been in doubt for over an hour. Decide it with `onceward resolve`.
 
+        # A held session's commands are parked, so no lag shows it. Every process reports the whole app's count.
+        - alert: OncewardSessionHeld
+          expr: max by (app) (onceward_sessions_held{app="billing"}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: A session is held, and its commands wait. Mend its hook, or use `onceward release`.
+
         # By instance, or healthy workers would hide a stuck one. `unless`, since a worker that has
         # never answered has no counter to compare.
         - alert: OncewardWorkerStalled
