@@ -134,7 +134,7 @@ def blocks(kind: str, value: object) -> list[dict[str, Any]] | None:
         raise ValidationError("blocks", f"may hold {limits.BLOCKS_MAX:,} blocks, not {len(value):,}")
     for index, block in enumerate(value):
         if not isinstance(block, dict) or not isinstance(block.get("type"), str):
-            raise ValidationError("blocks", f"at index {index} must be an object whose 'type' is text")
+            raise ValidationError("blocks", f"at index {index} must be an object whose 'type' is a string")
     return value
 
 
