@@ -11,8 +11,9 @@ import asyncpg
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import NewPartitions
 
+from onceward_contracts.wire import CommandKeys
 from tests.chaos.fleet import BEHIND_BROKER_PROXY, BEHIND_JOURNAL_PROXY, SLOTS, Fleet
-from tests.chaos.scene import command, connected
+from tests.chaos.scene import QUIET, command, connected
 from tests.rig import eventually
 from tests.servers import Proxy, ServerUnavailable
 
@@ -26,14 +27,18 @@ class Kill(NamedTuple):
 
 async def kill(fleet: Fleet, slot: int, chance: random.Random) -> Kill:
     await fleet.until_steady()
-    worker = await fleet.at_work(slot)
-    epochs = await fleet.scene.held_by(worker)
+    scene, worker = fleet.scene, await fleet.at_work(slot)
+    epochs = await eventually(lambda: scene.held_by(worker))
     killed = Kill(time.time(), epochs)
     await fleet.end(worker, signal.SIGKILL)
     # So that there is something to close, however thin the traffic.
     pinned = [command(f"probe@{at}", f"{killed.at}", partition=at, pin=epoch) for at, epoch in epochs.items()]
-    await fleet.scene.send(pinned, **{"enable.idempotence": False})
+    await scene.send(pinned, **{"enable.idempotence": False}, **QUIET)
     await fleet.until_taken_from(worker)
+    keys = [CommandKeys(scene.rig.name, f"probe@{at}").of(f"{killed.at}") for at in epochs]
+    await eventually(lambda: scene.journal.find(keys))
+    # The next fault must not catch the closure on its way to the broker.
+    await asyncio.sleep(0.1)
     return killed
 
 
@@ -98,6 +103,7 @@ async def cut_from_journal(fleet: Fleet, slot: int, chance: random.Random) -> No
         leases = await fleet.scene.leases()
         return all(leases[at].remaining_ms < 0 for at in await fleet.scene.held_by(worker))
 
+    await asyncio.sleep(fleet.lease_seconds)
     await eventually(has_lapsed)
     fleet.to_journal.heal()
 

@@ -150,7 +150,7 @@ def _closure_seconds(scene: Scene, kills: list[Kill]) -> list[float]:
             if "@" in answer["session_id"]:
                 lease = (int(answer["session_id"].rpartition("@")[2]), answer["attempt_journal_epoch"])
                 closed_at[lease] = min(closed_at.get(lease, float("inf")), record.timestamp()[1] / 1000)
-    return [min(closed_at[lease] for lease in killed.epochs.items()) - killed.at for killed in kills if killed.epochs]
+    return [min(closed_at[lease] for lease in killed.epochs.items()) - killed.at for killed in kills]
 
 
 def _stop_quietly(rig: Rig) -> None:

@@ -4,6 +4,9 @@ import asyncio
 import random
 
 import orjson
+from aiokafka import AIOKafkaProducer
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from confluent_kafka import Producer, TopicPartition
 
 from onceward.kafka import buffers, fetcher
@@ -78,24 +81,48 @@ async def test_markers_are_passed_while_another_partition_is_never_idle(scene):
         await reader.close()
 
 
-async def test_a_header_name_that_is_not_utf8_stops_nothing(scene):
-    for codec in CODECS:
-        records = [command(f"s{n % 4}", f"{codec}-{n}", partition=n % 4, filler="abc" * 100) for n in range(1200)]
-        for record in records[600::100]:
-            record["headers"] = [(b"\xff\xfe", b"odd"), ("empty", None)]
-        await scene.send(records, **{"compression.type": codec, "linger.ms": 100})
-    odd = [command("s0", name, partition=0) | {"headers": [(b"\xff", b"")]} for name in ("aborted", "kept")]
-    await asyncio.to_thread(write_transactions, scene, (True, odd[1:]), (False, odd[:1]))
+class NotUtf8(str):
+    """Python's clients take only text for a header's name. Those of other languages take any bytes."""
+
+    def encode(self, *_):
+        return b"\xff\xfe"
+
+
+async def test_a_header_name_that_is_not_utf8_stops_nothing(scene, monkeypatch):
+    monkeypatch.setattr("aiokafka.producer.message_accumulator.DefaultRecordBatchBuilder", _DefaultRecordBatchBuilderPy)
+
+    async def send_batch(partition, codec, ids, odd):
+        batch = BatchBuilder(1_000_000, codec, is_transactional=True)
+        for command_id in ids:
+            headers = [(NotUtf8("odd"), b"value"), ("empty", None)] if command_id in odd else []
+            value = command(f"s{partition}", command_id)["value"]
+            batch.append(timestamp=None, key=None, value=value, headers=headers)
+        await (await producer.send_batch(batch, scene.topic, partition=partition))
+
+    expected = {"s0": [], "s1": []}
+    async with AIOKafkaProducer(bootstrap_servers=scene.rig.bootstrap, transactional_id=scene.rig.name) as producer:
+        await producer.partitions_for(scene.topic)
+        for codec in range(len(CODECS)):
+            # More than one poll takes, with the first odd name in the second poll or at the very start.
+            ids = [f"{codec}-{number}" for number in range(1100)]
+            async with producer.transaction():
+                await send_batch(0, codec, ids, odd={ids[1050], ids[-1]} if codec % 2 else {ids[0]})
+                await send_batch(1, codec, ids[:100], odd=())
+            expected["s0"] += ids
+            expected["s1"] += ids[:100]
+        await producer.begin_transaction()
+        await send_batch(0, 0, ["aborted"], odd={"aborted"})
+        await producer.abort_transaction()
+    monkeypatch.undo()
 
     async with scene.worker_here():
         await scene.until_settled()
     answers = await scene.rig.read()
-    assert len(answers) == 1200 * len(CODECS) + 1
-    assert {(answer["disposition_kind"], answer["duplicate"]) for answer in answers} == {("applied", False)}
-    assert [answer["command_id"] for answer in answers if answer["session_id"] == "s0"] == [
-        *(f"{codec}-{n}" for codec in CODECS for n in range(0, 1200, 4)),
-        "kept",
-    ]
+    assert {answer["disposition_kind"] for answer in answers} == {"applied"}
+    for session_id, ids in expected.items():
+        answered = [answer["command_id"] for answer in answers if answer["session_id"] == session_id]
+        assert list(dict.fromkeys(answered)) == ids
+    assert not any(answer["duplicate"] for answer in answers)
 
 
 def sized(size: int, filler: bytes | None = None) -> bytes:
@@ -153,6 +180,15 @@ async def test_a_record_too_large_for_any_topic_is_dead_lettered_without_its_byt
         await scene.assert_sound()
     (letter,) = scene.rig.records("dead-letters")
     assert (letter.value(), dict(letter.headers())[wire.OMITTED_HEADER]) == (None, b"70000000")
+
+
+async def test_a_key_too_large_for_any_topic_does_not_stop_the_outbox(scene):
+    records = [{"key": b"k" * 70_000_000, "value": None, "partition": 0}, command("s", "next", partition=0)]
+    await scene.send(records, **{"compression.type": "zstd", "message.max.bytes": 10**8})
+    async with scene.worker_here():
+        await scene.assert_sound()
+    (letter,) = scene.rig.records("dead-letters")
+    assert (letter.key(), letter.value()) == (b"k" * 256, None)
 
 
 async def test_a_poll_is_bounded_in_bytes_however_well_its_records_compress(scene):
