@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
+import typer.main
 
 from onceward import Settings
+from onceward.cli.base import cli
 from tests.rig import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,6 +38,18 @@ def test_a_pages_code_runs(page, tmp_path):
         argv = ["-m", "pytest", "-q", "--asyncio-mode=auto", name] if has_tests else ["-c", f"import {name[:-3]}"]
         ran = subprocess.run([sys.executable, *argv], cwd=tmp_path, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_a_pages_command_lines_name_real_commands_and_flags(page):
+    text = page.read_text().replace("\\\n", " ")
+    for line in re.findall(r"(?:^|`)onceward ([a-z][^`\n#]*)", text, re.MULTILINE):
+        command, words = typer.main.get_command(cli), line.split()
+        while words and hasattr(command, "commands"):
+            assert words[0] in command.commands, line
+            command = command.commands[words.pop(0)]
+        flags = {"--help", *(flag for each in command.params for flag in (*each.opts, *each.secondary_opts))}
+        assert {word for word in words if re.fullmatch(r"--[a-z-]+", word)} <= flags, line
 
 
 def anchors_of(page):

@@ -21,11 +21,14 @@ for name in onceward.__all__:
     getattr(onceward, name)
 
 program = Path(sys.executable).with_name("onceward")
-with subprocess.Popen([program, "dev", "worker:app"], stdout=subprocess.PIPE, text=True) as dev:
+with subprocess.Popen(
+    [program, "dev", "worker:app"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+) as dev:
     try:
         assert dev.stdout is not None
         for line in dev.stdout:
-            assert "has stopped" not in line, line
+            print(line, end="")
+            assert "has stopped" not in line
             if export := re.search(r"ONCEWARD_BOOTSTRAP=(\S+)", line):
                 asyncio.run(call_twice(export[1]))
                 break
