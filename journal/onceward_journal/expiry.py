@@ -40,6 +40,27 @@ async def oldest(journal: Journal, partition: int, before_ms: int, commands_max:
     return expired
 
 
+async def idle_sessions(
+    journal: Journal, after: bytes, before_ms: int, rows_max: int
+) -> tuple[dict[int, list[bytes]], bytes]:
+    """Of the next sessions in key order, the old ones with no state, by home; and where to go on, or empty at the end.
+
+    No command names a session whose deliveries were all rejected. An index by time would slow every commit.
+    """
+    rows = await journal.driver.query(
+        """SELECT session_id, partition, touched_ms < $2 AND length(state) = 0 FROM journal.sessions
+        WHERE session_id > $1 ORDER BY session_id LIMIT $3""",
+        after,
+        before_ms,
+        rows_max,
+    )
+    idle: dict[int, list[bytes]] = {}
+    for session, partition, is_idle in rows:
+        if is_idle:
+            idle.setdefault(partition, []).append(session)
+    return idle, rows[-1][0] if len(rows) == rows_max else b""
+
+
 async def _tallies(
     journal: Journal, partition: int, before_ms: int, commands_max: int, skipped: int
 ) -> dict[int, list[str]]:

@@ -2,11 +2,13 @@
 
 import asyncio
 
+import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from onceward import App
 from onceward.core import retention
+from onceward.errors import RejectedError
 from onceward_journal import open_journal
 from tests.rig import eventually
 
@@ -16,6 +18,7 @@ WINDOW_SECONDS = 0.2
 async def test_the_journal_follows_the_topic(rig, monkeypatch):
     app, rounds = App(rig.name), []
     horizon_ms = retention.horizon_ms
+    monkeypatch.setattr(retention, "SESSIONS_PER_STEP", 1)
     monkeypatch.setattr(retention, "horizon_ms", lambda *times: rounds.append(times) or horizon_ms(*times))
 
     @app.command("note", effects="state")
@@ -34,9 +37,12 @@ async def test_the_journal_follows_the_topic(rig, monkeypatch):
             return [await rows(table) for table in ("commands", "tallies", "events", "sessions")] == [0, 0, 0, 1]
 
         await asyncio.gather(*(client.call(f"s{n}", "note", n == 0, command_id="c", timeout=60) for n in range(50)))
+        for session in ("only rejected", "this one too"):
+            with pytest.raises(RejectedError):
+                await client.call(session, "unknown", command_id="c", timeout=60)
         seen = len(rounds)
         await eventually(lambda: len(rounds) > seen + 4)
-        assert await rows("commands") == 50
+        assert (await rows("commands"), await rows("sessions")) == (50, 52)
 
         admin = AdminClient({"bootstrap.servers": rig.bootstrap})
         everything = [TopicPartition(f"{rig.name}.commands", partition, OFFSET_END) for partition in range(4)]

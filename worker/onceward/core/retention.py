@@ -3,6 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from onceward_contracts.session import Expired
 from onceward_journal import expiry
 
 from .ports import Broker
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from .tenure import Tenure
 
 COMMANDS_PER_STEP = 1000
+SESSIONS_PER_STEP = 1000
+SESSION_STEPS_PER_ROUND = 20
 ROUND_SECONDS_MAX = 60
 
 
@@ -21,6 +24,7 @@ def horizon_ms(oldest_record_ms: int | None, now_ms: int, dedupe_seconds: float)
 
 
 async def run(engine: "Engine", broker: Broker, dedupe_seconds: float) -> None:
+    walked_to = b""
     while True:
         await asyncio.sleep(min(ROUND_SECONDS_MAX, dedupe_seconds / 2))
         now_ms = engine.clock.now_ms()
@@ -31,6 +35,24 @@ async def run(engine: "Engine", broker: Broker, dedupe_seconds: float) -> None:
             steps = [tenure.serve(_step(tenure, before_ms)) for tenure in tenures if tenure.started and tenure.open]
             await asyncio.gather(*steps, return_exceptions=True)
             tenures = [more for step in steps if not step.cancelled() and (more := step.result())]
+        walked_to = await _walk_sessions(engine, walked_to, before_ms)
+
+
+async def _walk_sessions(engine: "Engine", after: bytes, before_ms: int) -> bytes:
+    """Remove idle sessions that no forgotten command has led to. Returns where the next round goes on."""
+    for _ in range(SESSION_STEPS_PER_ROUND if engine.tenures else 0):
+        idle, after = await engine.vitals.persist(
+            "reading the journal", expiry.idle_sessions, engine.journal, after, before_ms, SESSIONS_PER_STEP
+        )
+        steps = [
+            tenure.serve(_delete(tenure, Expired(before_ms, [], [], [], idle[partition])))
+            for partition, tenure in engine.tenures.items()
+            if partition in idle and tenure.started and tenure.open
+        ]
+        await asyncio.gather(*steps, return_exceptions=True)
+        if not after:
+            break
+    return after
 
 
 async def _step(tenure: "Tenure", before_ms: int) -> "Tenure | None":
@@ -39,10 +61,14 @@ async def _step(tenure: "Tenure", before_ms: int) -> "Tenure | None":
     expired = await tenure.read(expiry.oldest, tenure.engine.journal, tenure.partition, before_ms, count)
     if not (expired.tallies or expired.events):
         return None
+    await _delete(tenure, expired)
+    return tenure
+
+
+async def _delete(tenure: "Tenure", expired: Expired) -> None:
     residents = tenure.residents
     # No session may be loaded while its row is on its way out.
     async with residents.lock:
         expired.sessions[:] = [key for key in expired.sessions if residents.drop_if_idle(key.decode())]
         tenure.staging().expired = expired
         await tenure.barrier()
-    return tenure

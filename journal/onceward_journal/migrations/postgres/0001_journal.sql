@@ -294,7 +294,7 @@ BEGIN
     IF cardinality(requests_done) > 0 THEN
         DELETE FROM journal.requests r WHERE r.id = ANY (requests_done);
     END IF;
-    IF cardinality(expired_tallies) + cardinality(expired_events) > 0 THEN
+    IF cardinality(expired_tallies) + cardinality(expired_events) + cardinality(expired_sessions) > 0 THEN
         DELETE FROM journal.tallies t WHERE t.id = ANY (expired_tallies);
         DELETE FROM journal.commands c WHERE c.key = ANY (expired_commands);
         DELETE FROM journal.events e USING unnest(expired_events) n
