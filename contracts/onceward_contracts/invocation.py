@@ -36,6 +36,10 @@ class InvalidFailureError(OncewardError):
 class Failure(Exception):
     """States the evidence for a whole call. Whatever failed inside `cause` cannot override `kind`."""
 
+    # For a subclass that never calls this `__init__`.
+    kind: FailureKind | str = FailureKind.NONE
+    cause: BaseException | None = None
+
     def __init__(self, kind: FailureKind | str, cause: BaseException | None) -> None:
         super().__init__(kind, cause)
         self.kind = kind
@@ -98,6 +102,8 @@ class Refuse(Exception):
 class Retry(Exception):
     """Says that nothing happened, and asks to run again under the same key in `after` seconds."""
 
+    after = 1.0
+
     def __init__(self, after: float = 1.0) -> None:
         super().__init__(after)
         self.after = checked_delay(after, "after")
@@ -106,7 +112,7 @@ class Retry(Exception):
 def checked_delay(seconds: float, name: str) -> float:
     if not 0 <= seconds <= DELAY_SECONDS_MAX:
         raise ValueError(f"{name} must be from 0 to {DELAY_SECONDS_MAX:,} seconds, not {seconds!r}")
-    return seconds
+    return float(seconds)
 
 
 @dataclass(frozen=True, slots=True)

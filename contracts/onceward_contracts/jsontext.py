@@ -1,5 +1,6 @@
 """JSON that never changes a value silently: orjson, with its lossy corners turned into errors."""
 
+import dataclasses
 import json
 import math
 from decimal import Decimal
@@ -82,7 +83,12 @@ def dump(value: object, what: str, bytes_max: int) -> bytes:
     if len(text) > bytes_max:
         raise TooLargeError(what, len(text), bytes_max)
     # orjson writes NaN and the infinities as null.
-    if text.find(b"null") >= 0 and orjson.loads(text) != value and _has_non_finite(value):
+    try:
+        is_lossy = text.find(b"null") >= 0 and orjson.loads(text) != value and _has_non_finite(value)
+    except Exception as error:
+        # The check runs the value's own code.
+        raise UnencodableError(what, f"reading it raised {type(error).__name__}") from error
+    if is_lossy:
         raise UnencodableError(what, "it holds NaN or an infinity")
     return b"%b" % text
 
@@ -108,6 +114,10 @@ def _has_non_finite(value: object) -> bool:
         return any(map(_has_non_finite, value))
     if hasattr(value, "model_dump"):
         return _has_non_finite(value.model_dump())
+    if dataclasses.is_dataclass(value):
+        # orjson leaves the private fields out.
+        names = [field.name for field in dataclasses.fields(value) if not field.name.startswith("_")]
+        return any(_has_non_finite(getattr(value, name)) for name in names)
     return _has_non_finite(_jsonable(value))
 
 

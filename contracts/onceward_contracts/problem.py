@@ -23,6 +23,8 @@ class OncewardError(Exception):
     """The base of Onceward's errors. A subclass is a dataclass whose fields are its details."""
 
     code: ClassVar[str]
+    # False where it speaks of a server or of another command, which the sender of this one must not be told.
+    is_for_senders: ClassVar[bool] = True
 
     def prose(self) -> str:
         """Say what is wrong and how to mend it, with nothing left to look up in the details."""

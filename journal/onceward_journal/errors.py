@@ -10,6 +10,7 @@ class JournalError(OncewardError):
     """A fault that trying again will not mend."""
 
     code = "JOURNAL_ERROR"
+    is_for_senders = False
     address: str
     reason: str
 

@@ -1,5 +1,7 @@
 """What a successor makes of a command whose worker died, and of those that wait behind it."""
 
+import asyncio
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -124,6 +126,34 @@ async def test_a_failed_hook_holds_the_session_but_not_the_disposition():
         shop.hook_works = True
         await worker.advance(60)
         assert (worker.answer("s", waiting).result, len(shop.charged)) == ("applied", 1)
+
+
+async def test_a_duplicate_that_arrives_while_a_hook_is_retried_gets_the_original_answer():
+    app, charged, hooked = App("shop"), [], []
+    may_return = asyncio.Event()
+
+    @app.command("charge")
+    async def charge(ctx):
+        charged.append(ctx.command_id)
+
+    @charge.on_settled
+    async def remember(ctx):
+        hooked.append(ctx.command_id)
+        if len(hooked) == 1:
+            raise RuntimeError
+        await may_return.wait()
+        ctx.emit("remembered")
+
+    async with Harness(app) as worker:
+        original = await worker.call("s", "charge", command_id="c")
+        await worker.advance(5)
+        assert len(hooked) == 2
+        await worker.send("s", "charge", command_id="c")
+        may_return.set()
+        await worker.advance(600)
+        _, repeat = worker.answers("s")
+        assert repeat == replace(original, duplicate=True, source=repeat.source)
+        assert (len(charged), len(hooked), len(worker.events("s"))) == (1, 2, 1)
 
 
 async def test_a_redelivery_gets_the_original_answer_after_its_handler_is_gone():

@@ -23,6 +23,7 @@ class BrokerError(OncewardError):
     """A refusal that trying again will not mend."""
 
     code = "BROKER_ERROR"
+    is_for_senders = False
     address: str
     reason: str
 
@@ -51,6 +52,8 @@ class WrongJournalError(OncewardError):
 
 class CallError(OncewardError):
     """A `call` that ended without success."""
+
+    is_for_senders = False
 
 
 @dataclass(eq=False)

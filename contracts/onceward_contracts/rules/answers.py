@@ -1,17 +1,21 @@
 """What is published about a delivery."""
 
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import orjson
 
 from .. import jsontext, wire
+from ..invocation import Refuse
 from ..limits import ERROR_BYTES_MAX
-from ..problem import WireError
+from ..problem import OncewardError, WireError
 from ..records import Attempt, Envelope, Message, Record
 from ..session import Session
 from ..wire import Outcome, Source
 
 _dumps = jsontext.encode
+_read_error = msgspec.json.Decoder(WireError).decode
 
 
 def settled(record: Record, source: Source | None, duplicate: bool) -> bytes:
@@ -48,7 +52,7 @@ def in_doubt(session: Session, attempt: Attempt, envelope: Envelope, duplicate: 
         "attempt_journal_epoch": attempt.epoch,
         "duplicate": duplicate,
         "prefix_sequence": attempt.prefix_sequence,
-        "error": attempt.error,
+        "error": attempt.error and bounded(attempt.error),
         "source": envelope.source,
     }
     return Message("settlements", session.key, _dumps(answer), envelope.trace)
@@ -99,8 +103,21 @@ def event(session: Session, name: str, data: bytes, cause: str) -> bytes:
     return _dumps(record)
 
 
+def stated(error: BaseException) -> WireError | None:
+    """What an exception means to tell a command's sender, if it means to and that can be written."""
+    # An app's own subclass may lack anything, and hold anything.
+    with suppress(Exception):
+        if isinstance(error, Refuse):
+            return bounded(_read_error(_dumps(error.error)))
+        if isinstance(error, OncewardError) and error.is_for_senders:
+            return bounded(_read_error(_dumps(error.to_wire())))
+    return None
+
+
 def bounded(error: WireError) -> WireError:
     """An error that is sure to fit a record. The broker would refuse a larger one for ever."""
-    if len(_dumps(error)) <= ERROR_BYTES_MAX:
-        return error
+    with suppress(orjson.JSONEncodeError):
+        # An answer or an event nests it a few levels deeper, and the encoder's depth is limited.
+        if len(_dumps([[[[error]]]])) - len("[[[[]]]]") <= ERROR_BYTES_MAX:
+            return error
     return {"code": error["code"][:256], "message": error["message"][: ERROR_BYTES_MAX // 8], "details": {}}

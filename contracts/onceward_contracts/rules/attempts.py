@@ -13,10 +13,11 @@ from ..endings import (
     TransactionBrokenError,
 )
 from ..invocation import FailureKind, Refuse, Retry, classify_failure, outermost_failure
-from ..problem import OncewardError, WireError
+from ..problem import WireError
 from ..records import Attempt, Basis, Envelope, Step
 from ..session import Session
 from ..wire import Command, DispositionName, Outcome
+from .answers import stated
 from .modes import MODES, Mode
 
 DEATHS_BEFORE_ALONE = 2
@@ -118,7 +119,7 @@ def after_failure(
     escaped = isinstance(error, TransactionBrokenError) and error.escaped
     if declined or not (mode.outside or escaped or evidence == FailureKind.FAILED):
         evidence = FailureKind.NOT_EXECUTED
-    attempt.error = error.error if isinstance(error, Refuse) else published(error)
+    attempt.error = published(error)
     # A stated failure does not say what became of an earlier attempt, which may have succeeded.
     unproven = attempt.tainted or evidence == FailureKind.UNKNOWN
     attempt.tainted = unproven
@@ -139,8 +140,8 @@ def after_failure(
 
 def published(error: BaseException) -> WireError:
     """What may be said of an exception outside the worker's log."""
-    if isinstance(error, OncewardError):
-        return error.to_wire()
+    if told := stated(error):
+        return told
     failure = outermost_failure(error)
     cause = failure.cause if failure is not None and isinstance(failure.cause, BaseException) else error
     return HandlerFailedError(type(cause).__name__).to_wire()

@@ -25,6 +25,8 @@ class Commit(Batch):
         self.deliveries: list[Delivery] = []
         self.spans: list[Span] = []
         self.landed = Signal()
+        # About how many bytes its commands have added.
+        self.size = 0
 
 
 class Committer:

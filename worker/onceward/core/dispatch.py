@@ -76,6 +76,7 @@ def _answered_by_journal(lane: "Lane", delivery: Delivery, handler: Handler | No
         record = admission.recorded(command, envelope, *row)
         batch = lane.tenure.staging()
         writing.repeat(batch, session, record, envelope)
+        batch.size += len(record.result or b"")
         lane.finish(batch, delivery, record, duplicate=True)
         return True
     unfinished = admission.unfinished(session, command, envelope, delivery.key)

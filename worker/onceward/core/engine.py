@@ -77,8 +77,13 @@ class Engine:
         self.loader = Loader(self)
         self.committer = Committer(self)
         self.publisher = Publisher(self)
-        for service in (self.loader, self.committer, self.publisher):
-            self.spawn(service.run())
+        self.spawn(self.loader.run())
+        self._committing = self.spawn(self.committer.run())
+        self.spawn(self.publisher.run())
+
+    def is_ending(self) -> bool:
+        """It is closed, or the loop is cancelling every task."""
+        return self._committing.done() or self._committing.cancelling() > 0
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         """Run a part of the worker. If it raises, the whole worker stops."""

@@ -26,6 +26,7 @@ log = logging.getLogger("onceward")
 
 RETRY_SECONDS_FIRST = 1
 RETRY_SECONDS_LONGEST = 300
+CONFLICTS_PER_WARNING = 10
 
 
 async def enter(tenure: "Tenure", throttle: Throttle, has_failed: bool) -> None:
@@ -120,6 +121,14 @@ async def _fail(
 ) -> Attempt | None:
     tenure = lane.tenure
     if isinstance(error, TransactionConflictError):
+        if not attempt.number % CONFLICTS_PER_WARNING:
+            log.warning(
+                "Command %r of session %r has run %d times. %s",
+                attempt.command_id,
+                lane.session.id,
+                attempt.number,
+                error,
+            )
         error = Retry(backoff_seconds(attempt.number, 0.05, 5))
     if isinstance(error, Refuse):
         throttle.worked()

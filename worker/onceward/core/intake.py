@@ -107,7 +107,7 @@ def read_headers(headers: Iterable[tuple[str, bytes | None]], envelope: Envelope
         elif name == SOURCE_HEADER:
             try:
                 source = _read_source(value)
-            except ValueError:
+            except (ValueError, RecursionError):
                 continue
             if 0 <= source["partition"] < 2**31 and 0 <= source["offset"] < 2**63:
                 envelope.source = source

@@ -62,9 +62,9 @@ class Invoker:
                 value = await self._in_thread(lane, callee, arguments, if_overdue)
             else:
                 value = await callee.function(*arguments)
-        except GeneratorExit:
-            raise
         except BaseException as error:
+            if isinstance(error, GeneratorExit) and lane.tenure.cut:
+                raise
             value = Raised(error)
         if durations is not None:
             durations.append(self._monotonic() - began)
@@ -85,8 +85,12 @@ class Invoker:
                 timed_out.__context__ = value.error
                 value = Raised(timed_out)
         if type(value) is Raised and isinstance(value.error, asyncio.CancelledError) and task.cancelling():
-            # Cancelled from outside, as when the loop shuts down: that is no outcome of the handler's.
-            raise value.error
+            if lane.tenure.engine.is_ending():
+                # Cancelled from outside, which is no outcome of the handler's.
+                raise value.error
+            # The app's code cancelled the task that it runs in, as a home-made timeout does.
+            while task.uncancel():
+                pass
         return value
 
     async def _in_thread(

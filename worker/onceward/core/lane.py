@@ -1,6 +1,7 @@
 """A session's queue. Deliveries, recovery, timers and operators' decisions all pass through it, one at a time."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
@@ -19,10 +20,14 @@ from .ports import Fate
 if TYPE_CHECKING:
     from .tenure import Tenure
 
+log = logging.getLogger("onceward")
+
 Job = Callable[["Lane"], Awaitable[None]]
 
 # A `state` handler never really awaits, so a hot session must step aside for the others.
 STEPS_PER_TURN = 256
+# Nor may it run ahead without end: small commands can have large results, and one commit takes them all.
+STAGED_BYTES_MAX = 4_000_000
 
 
 class Lane:
@@ -97,6 +102,8 @@ class Lane:
                 if self.woken:
                     self.woken = False
                     await debts.collect(self)
+                elif (batch := tenure.batch) and batch.size > STAGED_BYTES_MAX and (queue or self.unparked):
+                    await self.wait_to_begin(tenure.catch_up())
                 elif queue:
                     job = queue.popleft()
                     await (dispatch.deliver(self, job) if type(job) is Delivery else job(self))  # type: ignore[operator]
@@ -107,6 +114,12 @@ class Lane:
                 steps += 1
                 if not steps % STEPS_PER_TURN:
                     await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            if tenure.open and not tenure.engine.is_ending():
+                # What it had in hand would never be answered. A new epoch takes that up again.
+                log.error("An app's code cancelled the task of session %r after it had returned.", self.session.id)
+                tenure.lose()
+            raise
         except Exception as error:
             tenure.engine.fail(error)
         finally:

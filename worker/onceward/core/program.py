@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from onceward_contracts.problem import OncewardError
 from onceward_contracts.records import Debt
+from onceward_contracts.rules.answers import stated
 from onceward_contracts.rules.modes import Mode
 from onceward_contracts.wire import Command
 
@@ -48,13 +49,16 @@ class Handler:
     async def argument(self, command: Command, size: int) -> Any:
         if self.read is None:
             return command.payload
+        if self.reads_slowly and size > _SLOW_CHECK_BYTES:
+            return await asyncio.to_thread(self._checked, self.read, command)
+        return self._checked(self.read, command)
+
+    def _checked(self, read: Callable[[Command], Any], command: Command) -> Any:
         try:
-            if self.reads_slowly and size > _SLOW_CHECK_BYTES:
-                return await asyncio.to_thread(self.read, command)
-            return self.read(command)
-        except OncewardError:
-            raise
-        except Exception as error:
+            return read(command)
+        except BaseException as error:
+            if isinstance(error, OncewardError) and stated(error):
+                raise
             raise ValidatorFailedError(self.kind, type(error).__name__) from error
 
 

@@ -42,7 +42,7 @@ async def resume(lane: "Lane", debt: Debt) -> None:
         try:
             argument = await handler.argument(decode_command(raw), len(raw or b""))
         except OncewardError as error:
-            handler, attempt.error = None, error.to_wire()
+            handler, attempt.error = None, attempts.published(error)
     verdict = attempts.recovery(attempt, handler.mode if handler else None, tenure.epoch)
     if verdict == "run":
         assert handler is not None

@@ -169,9 +169,11 @@ def _write(
     session = lane.session
     if changes is not None:
         writing.changed(batch, session, changes, record.runtime_id, record.trace, record.settled_ms)
+        batch.size += changes.size
     if hooked is not None and hooked.error is not None:
         record.error = with_second_error(record.error, hooked.error)
-    delivery.cell.row = writing.settle(batch, session, attempt, record, state, dead_letter)
+    row = delivery.cell.row = writing.settle(batch, session, attempt, record, state, dead_letter)
+    batch.size += len(row[2]) + len(state or b"")
     if hooked is not None:
         if hooked.error is None:
             write_hooked(batch, lane, record, hooked)
@@ -184,6 +186,8 @@ def write_hooked(batch: Commit, lane: "Lane", record: Record, hooked: Hooked) ->
     if hooked.changes is not None:
         now_ms = lane.tenure.engine.clock.now_ms()
         writing.changed(batch, lane.session, hooked.changes, record.runtime_id, record.trace, now_ms, False)
+        batch.size += hooked.changes.size
+    batch.size += len(hooked.state or b"")
     batch.save(lane.session, hooked.state)
 
 

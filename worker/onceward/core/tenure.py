@@ -94,6 +94,11 @@ class Tenure:
         if batch := self.batch or self._in_flight:
             await batch.landed.next()
 
+    async def catch_up(self) -> None:
+        """Wait until what is staged is durable, and the outbox has room for more."""
+        await self.barrier()
+        await self.changed.until(self.outbox.has_room)
+
     def is_unwritten(self, session_key: bytes) -> bool:
         return any(batch is not None and session_key in batch.sessions for batch in (self.batch, self._in_flight))
 

@@ -40,7 +40,7 @@ class Announcements:
         for record in (await self._reader.read()).get(0, ()):
             try:
                 self._unreported.append(_decode(record.value or b""))
-            except ValueError:
+            except (ValueError, RecursionError):
                 log.warning("Offset %d of %s is no announcement.", record.offset, self._reader.topic)
 
     def _report(self) -> list[Announcement]:

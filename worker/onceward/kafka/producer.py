@@ -10,6 +10,7 @@ from typing import Any
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.partitioner import murmur2
 
+from onceward_contracts.limits import ID_BYTES_MAX
 from onceward_contracts.records import Message, Topic
 from onceward_contracts.wire import OMITTED_HEADER
 
@@ -125,7 +126,7 @@ class Producer:
     async def _send_queue(self, producer: Any, topic: Topic, partition: int, queue: list[Message]) -> None:
         # One batch at a time, so that none can overtake a failed one.
         while queue:
-            if len(queue[0].value or b"") > _RECORD_BYTES_EVER:
+            if len(queue[0].value or b"") + len(queue[0].key or b"") > _RECORD_BYTES_EVER:
                 self._shrink(topic, queue, 1, 0)
             batch = producer.create_batch()
             append, limit = batch.append, self._batch_bytes[topic]
@@ -145,14 +146,14 @@ class Producer:
         first = queue[0]
         if count > 1:
             self._batch_bytes[topic] = min(size, self._batch_bytes[topic]) // 4
-        elif topic == "dead_letters" and first.value:
+        elif topic == "dead_letters" and (first.value or len(first.key or b"") > ID_BYTES_MAX):
             # The original is still at its source, and one such record must not stop every answer.
+            key, omitted = first.key or b"", len(first.value or b"")
             log.error(
-                "A dead letter of %d bytes is too large for its topic, and goes without them.",
-                len(first.value),
+                "A dead letter of %d bytes is too large for its topic, and goes without them.", len(key) + omitted
             )
-            headers = (*first.headers, (OMITTED_HEADER, b"%d" % len(first.value)))
-            queue[0] = Message(topic, (first.key or b"")[:256], None, headers, first.partition)
+            headers = (*first.headers, (OMITTED_HEADER, b"%d" % omitted))
+            queue[0] = Message(topic, key[:ID_BYTES_MAX], None, headers, first.partition)
         else:
             log.error(
                 "A record of %d bytes is too large for %s. Raise its max.message.bytes.",

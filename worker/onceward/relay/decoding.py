@@ -92,7 +92,7 @@ def _call_each(function: Callable[[SourceRecord], Any], records: Sequence[Source
             results.append(function(record))
         except Retry as retry:
             return [*results, Raised(retry)]
-        except Exception as error:
+        except BaseException as error:
             results.append(Raised(error))
     return results
 
@@ -105,7 +105,9 @@ async def _await_each(function: Callable[[SourceRecord], Any], records: Sequence
                 results.append(await function(record))
         except Retry as retry:
             return [*results, Raised(retry)]
-        except (Exception, asyncio.CancelledError) as error:
+        except GeneratorExit:
+            raise
+        except BaseException as error:
             # A cancellation that leaks from the decoder's own tasks is its failure, and not our end.
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from error
@@ -122,6 +124,4 @@ def _envelope(record: SourceRecord, raw: bytes | None) -> Envelope:
 
 
 def _published(error: BaseException) -> WireError:
-    if isinstance(error, Refuse):
-        return error.error
-    return (error if isinstance(error, OncewardError) else DecoderFailedError(type(error).__name__)).to_wire()
+    return answers.stated(error) or DecoderFailedError(type(error).__name__).to_wire()

@@ -152,6 +152,5 @@ class Run:
             log.error(
                 "The turn for command %r of session %r failed.", self._work.command_id, session.id, exc_info=error
             )
-        told = error.error if isinstance(error, Refuse) else published(error)
-        events.stage_failure(self._lane, session.owed(TURN)[""], told)
+        events.stage_failure(self._lane, session.owed(TURN)[""], published(error))
         return error
