@@ -1,6 +1,7 @@
 """A handler that hangs while commands keep coming."""
 
 import asyncio
+from itertools import islice
 
 import pytest
 
@@ -35,6 +36,15 @@ async def test_one_stuck_key_holds_a_bounded_number_of_records_and_no_other_part
         assert workers[0].engine.tenures[0].intake.position <= allowed < FLOOD
         scene.open_gate("go")
         await scene.assert_sound(applied_min=2 * FLOOD + 1)
+
+
+async def test_large_keys_count_towards_the_bound(scene, workers):
+    records = [record | {"key": b"k" * 500_000} for record in islice(flood(0), 40)]
+    await scene.send(records, **{"compression.type": "zstd"})
+    async with scene.worker_here():
+        await eventually(lambda: workers and is_full(workers[0], 0))
+        assert workers[0].engine.tenures[0].intake.position < len(records)
+        scene.open_gate("go")
 
 
 async def test_backpressure_that_outlasts_the_poll_interval_keeps_the_partition(scene, workers, monkeypatch):

@@ -72,7 +72,7 @@ class Intake:
             if record.headers:
                 read_headers(record.headers, envelope)
             pending[offset] = None
-            cost = DELIVERY_BYTES + 2 * len(raw or b"")
+            cost = DELIVERY_BYTES + 2 * len(raw or b"") + len(envelope.key or b"")
             buffered += cost
             try:
                 deliveries.append(Delivery(envelope, decode_command(raw), "", Cell(), offset, cost))

@@ -116,7 +116,8 @@ class Producer:
         for message in messages:
             topic, partition = message.topic, message.partition
             if partition is None:
-                partition = _key_hash(message.key) % counts[topic]
+                # Only a dead letter's key can be longer, and hashing megabytes of it would stall the loop.
+                partition = _key_hash(message.key and message.key[:ID_BYTES_MAX]) % counts[topic]
             elif partition >= counts[topic]:
                 reason = f"{self._topics[topic]} has no partition {partition}, which is a session's home."
                 raise BrokerUnavailableError(self._connection.address, reason)
