@@ -16,7 +16,9 @@ from .problem import clip
 load = orjson.loads
 
 _ORJSON_DUMP_DEPTH = 254
-_OUTLINE = bytes.maketrans(b"123456789.E{", b"0000000000e[")
+# Up to here, counting brackets is quicker than measuring the depth.
+_COUNTED_BYTES_MAX = 4000
+_OUTLINE = bytes.maketrans(b"123456789.E", b"0000000000e")
 # A double keeps any 15 digits, and only a three-digit exponent can underflow it.
 _LONG_NUMBER = b"0" * 16
 _TINY_NUMBER = b"0e-000"
@@ -35,9 +37,12 @@ def parse(raw: bytes | None) -> Any:
         if "depth" in error.msg:
             raise TooDeepError(NESTING_MAX) from None
         raise MalformedRecordError(f"it is not JSON ({error.msg}, at character {error.pos})") from None
-    outline = raw.translate(_OUTLINE)
-    if size > 2 * NESTING_MAX and outline.count(b"[") > NESTING_MAX:
+    if size > _COUNTED_BYTES_MAX or (size > 2 * NESTING_MAX and raw.count(b"[") + raw.count(b"{") > NESTING_MAX):
         _check_nesting(value)
+    # What is written back as it came has lost nothing, and that is quicker to see than a long number.
+    if orjson.dumps(value) == raw:
+        return value
+    outline = raw.translate(_OUTLINE)
     if outline.find(_LONG_NUMBER) >= 0 or outline.find(_TINY_NUMBER) >= 0:
         _NUMBER_CHECKER.decode(raw.decode())
     return value

@@ -90,6 +90,8 @@ def unknown_kind(kind: str, allowed: Collection[str]) -> UnknownKindError:
 
 
 def identity(name: str, value: object, part: str = "") -> str:
+    if type(value) is str and value.isascii() and 0 < len(value) <= limits.ID_BYTES_MAX:
+        return value
     if not isinstance(value, str):
         raise _mistyped(name, "text", value, part)
     try:

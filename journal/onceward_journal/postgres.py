@@ -15,6 +15,7 @@ from .postgres_pool import DATABASE_ERRORS, Pool
 
 CONNECTIONS = 6
 STATEMENT_SECONDS = 30
+RESET_SECONDS = 2
 _COMMIT = f"SELECT * FROM journal.commit_batches({', '.join(f'${n + 1}' for n in range(len(Writes._fields)))})"
 # A held cursor is run at COMMIT, and this one fails: so a handler cannot commit without its disposition.
 _GUARD = (
@@ -155,14 +156,13 @@ class _Transaction:
         """Leave the connection as new, or else closed."""
         if self.connection.is_closed():
             return
-        if not self._committed:
-            # Closing is the one rollback that works in every state that a handler can leave behind.
-            self.connection.terminate()
-            return
         with suppress(*DATABASE_ERRORS):
-            async with asyncio.timeout(STATEMENT_SECONDS):
+            async with asyncio.timeout(RESET_SECONDS):
+                if not self._committed:
+                    await self._block.rollback()
                 await self.connection.execute(self.connection.get_reset_query())
                 return
+        # Closing is the one rollback that works in every state that a handler can leave behind.
         self.connection.terminate()
 
 

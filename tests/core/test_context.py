@@ -1,5 +1,7 @@
 """Follow-ups, timers and forgetting."""
 
+import pytest
+
 from onceward import App, Refuse
 from onceward.testing import Harness
 from onceward_contracts import limits
@@ -71,3 +73,13 @@ async def test_forgetting_erases_state_and_events_but_no_command_can_repeat():
         assert (await worker.call("s", "ring", 1, command_id="c")).duplicate
         assert await worker.state("s") == {}
         assert await worker.journal.driver.query("SELECT * FROM journal.events") == []
+
+
+async def test_a_ctx_that_outlives_its_handler_says_so():
+    keeper, kept = App("keeper"), []
+    keeper.command("keep", effects="state")(lambda ctx: kept.append(ctx) or ctx.state)
+    async with Harness(keeper) as worker:
+        await worker.call("s", "keep")
+    for use in (lambda ctx: ctx.state, lambda ctx: ctx.emit("late"), lambda ctx: ctx.send("keep")):
+        with pytest.raises(RuntimeError, match="once its handler has returned"):
+            use(*kept)

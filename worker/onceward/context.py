@@ -13,6 +13,7 @@ from onceward_contracts.wire import Command, Headers, encode_command
 
 # Room for the rest of an event: two ids, escaped at worst, and the member names.
 _EVENT_DATA_BYTES_MAX = limits.RECORD_BYTES_MAX - 4096
+_TOO_LATE = "ctx cannot be used once its handler has returned, since nothing done to it then would be saved"
 
 
 class Scope:
@@ -114,7 +115,8 @@ class Context(Scope):
         self._sent = 0
         self._command = command
         self._attempt = attempt
-        self._stored_state = session.state
+        # `None` once the handler has returned.
+        self._stored_state: bytes | None = session.state
         self._state: dict[str, Any] | None = None
         self._db: Any = None
         self.lease_epoch = epoch
@@ -147,11 +149,14 @@ class Context(Scope):
         state = self._state
         if state is None:
             stored = self._stored_state
+            if stored is None:
+                raise RuntimeError(_TOO_LATE)
             state = self._state = jsontext.load(stored) if stored else {}
         return state
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
+        self._grow()
         self._state = dict(state)
 
     @property
@@ -163,16 +168,22 @@ class Context(Scope):
 
     def forget(self) -> None:
         """Erase the session's state, events and history. Its commands stay known, so none can repeat."""
-        self._state = {}
         self._grow().forgets = True
+        self._state = {}
 
-    def _encoded_state(self) -> bytes | None:
-        """The state, if it has changed."""
-        state = self._state
+    def _grow(self, size: int = 0) -> Changes:
+        if self._stored_state is None:
+            raise RuntimeError(_TOO_LATE)
+        return super()._grow(size)
+
+    def _close(self) -> bytes | None:
+        """Take no more changes, and give the state if it has changed."""
+        state, stored = self._state, self._stored_state
+        self._state = self._stored_state = None
         if state is None:
             return None
         encoded = jsontext.dump(state, "state", limits.STATE_BYTES_MAX) if state else b""
-        return None if encoded == self._stored_state else encoded
+        return None if encoded == stored else encoded
 
 
 UNSAVABLE = (TooLargeError, UnencodableError)

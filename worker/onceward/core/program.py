@@ -1,6 +1,7 @@
 """An app as the core sees it: a table of handlers, and one of collectors for its extensions' debts."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,8 @@ from onceward_contracts.wire import Command
 
 if TYPE_CHECKING:
     from .lane import Lane
+
+log = logging.getLogger("onceward")
 
 # Runs in the session's lane when a debt of its kind is due. It may be called again for the same debt.
 Collector = Callable[["Lane", Debt], Awaitable[None]]
@@ -59,6 +62,7 @@ class Handler:
         except BaseException as error:
             if isinstance(error, OncewardError) and stated(error):
                 raise
+            log.error("The check of a %r payload failed.", self.kind, exc_info=error)
             raise ValidatorFailedError(self.kind, type(error).__name__) from error
 
 

@@ -97,7 +97,7 @@ async def succeed(
             ending.error = error.to_wire()
     state = unsaved = None
     try:
-        state = ctx._encoded_state()
+        state = ctx._close()
     except UNSAVABLE as error:
         if not MODES[attempt.effects].outside and basis is None:
             return error
@@ -234,7 +234,7 @@ async def run_hook(
         call = engine.invoker.call(lane, callee, (ctx, argument, answer), handler.timeout)
         value = await call_in_phase(delivery, "on_settled", call)
         if type(value) is not Raised:
-            return Hooked(ctx._changes, ctx._encoded_state())
+            return Hooked(ctx._changes, ctx._close())
         error = value.error
     except OncewardError as unusable:
         error = unusable
