@@ -29,7 +29,8 @@ RELEASED = "onceward.released"
 
 
 def prefix(batch: Batch, session: Session, attempt: Attempt) -> None:
-    batch.discharge(session, RETRY, attempt.key)
+    if session.debts:
+        batch.discharge(session, RETRY, attempt.key)
     batch.owe(session, Debt(ATTEMPT, "", pack(attempt), 0, False, attempt.started_ms))
     batch.save(session)
 
@@ -49,7 +50,8 @@ def doubt(batch: Batch, session: Session, attempt: Attempt, due_ms: int, holds: 
 def _end_attempt(batch: Batch, session: Session, key: str) -> None:
     # A lane turns its predecessor's attempt into a retry before all else, so a running one is this command's.
     batch.discharge(session, ATTEMPT, "")
-    batch.discharge(session, RETRY, key)
+    if session.debts:
+        batch.discharge(session, RETRY, key)
 
 
 def conclude(session: Session, attempt: Attempt, ending: Ending, epoch: int, now_ms: int) -> Record:
@@ -93,6 +95,7 @@ def settle(
     batch.tallies.setdefault((record.kind, record.disposition or ""), []).append(key)
     if session.debts:
         _end_attempt(batch, session, key)
+    if session.debts:
         batch.discharge(session, DOUBT, key)
     batch.save(session, state)
     if envelope.source is not None:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from onceward_contracts.session import Batch
 
-from .delivery import Delivery
 from .ports import Span
 from .waiting import Signal
 
@@ -22,7 +21,10 @@ class Commit(Batch):
 
     def __init__(self, partition: int, epoch: int) -> None:
         super().__init__(partition, epoch)
-        self.deliveries: list[Delivery] = []
+        # Of the deliveries that it deals with. They themselves are freed at once, while still in the CPU's cache.
+        self.offsets: list[int] = []
+        self.keys: list[str] = []
+        self.freed = 0
         self.spans: list[Span] = []
         self.landed = Signal()
         # About how many bytes its commands have added.

@@ -87,7 +87,8 @@ async def _reconcile(lane: "Lane", delivery: Delivery, handler: Handler, attempt
         asking = engine.invoker.call(lane, handler.reconcile, (ctx, argument), handler.timeout)
         verdict = await settlement.call_in_phase(delivery, "reconcile", asking)
         if isinstance(verdict, Applied):
-            await settlement.succeed(lane, delivery, attempt, ctx, verdict.result, False, Basis("reconcile"))
+            rest = settlement.succeed(lane, delivery, attempt, ctx, verdict.result, False, Basis("reconcile"))
+            await settlement.completed(rest)
             return True
         if isinstance(verdict, NotApplied):
             await settlement.close(lane, delivery, attempt, Basis("reconcile"))

@@ -1,6 +1,7 @@
 """One attempt at a command: its prefix, its handler, and what the handler's outcome leads to."""
 
 import logging
+from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -67,8 +68,11 @@ async def run(
         attempt = attempts.following(session, earlier, tenure.epoch, clock.now_ms())
         attempt.effects, attempt.has_hook = mode.name, has_hook
     if mode.prefix_first or tenure.careful or earlier is not None:
-        with settlement.phase(delivery, "prefix"):
+        if delivery.span is None:
             await write_prefix(lane, delivery, attempt)
+        else:
+            with delivery.span.phase("prefix"):
+                await write_prefix(lane, delivery, attempt)
         # The process may have been frozen since the commit.
         if not tenure.is_valid():
             await tenure.until_valid()
@@ -82,18 +86,20 @@ async def run(
         if type(value) is Raised:
             error = value.error
         else:
-            error = await settlement.succeed(lane, delivery, attempt, ctx, value, type(value) is NoOp)
+            rest = settlement.succeed(lane, delivery, attempt, ctx, value, type(value) is NoOp)
+            error = None if rest is None else await settlement.completed(rest)
     if error is None:
         throttle.worked()
         return None
     return await _fail(lane, delivery, handler, throttle, attempt, error)
 
 
-async def write_prefix(lane: "Lane", delivery: Delivery, attempt: Attempt) -> None:
+def write_prefix(lane: "Lane", delivery: Delivery, attempt: Attempt) -> Awaitable[None]:
+    """Stage the prefix. What is returned waits until it is durable."""
     batch = lane.tenure.staging()
     lane.consume(batch, delivery)
     writing.prefix(batch, lane.session, attempt)
-    await batch.landed.next()
+    return batch.landed.next()
 
 
 def _call(lane: "Lane", delivery: Delivery, handler: Handler, argument: Any, ctx: Context) -> Any:

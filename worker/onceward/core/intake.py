@@ -1,7 +1,6 @@
 """From a partition's records to its sessions' lanes, and back to an offset that is safe to commit."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -79,21 +78,16 @@ class Intake:
             except OncewardError as error:
                 batch = self._tenure.staging()
                 writing.reject(batch, envelope, error.to_wire())
-                batch.after_commit.append(partial(self._rejected, offset, cost))
+                batch.offsets.append(offset)
+                batch.freed += cost
         self.buffered += buffered
         return deliveries
 
-    def _rejected(self, offset: int, cost: int) -> None:
-        self._pending.pop(offset, None)
-        self.buffered -= cost
-
-    def done(self, deliveries: Iterable[Delivery]) -> None:
+    def done(self, offsets: Iterable[int], cost: int) -> None:
         pending = self._pending
-        freed = 0
-        for delivery in deliveries:
-            pending.pop(delivery.offset, None)
-            freed += delivery.cost
-        self.buffered -= freed
+        for offset in offsets:
+            pending.pop(offset, None)
+        self.buffered -= cost
 
 
 def read_headers(headers: Iterable[tuple[str, bytes | None]], envelope: Envelope) -> None:

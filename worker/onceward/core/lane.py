@@ -152,7 +152,9 @@ class Lane:
 
     def finish(self, batch: Commit, delivery: Delivery, fate: Fate, duplicate: bool = False) -> None:
         """The delivery is dealt with, as soon as `batch` lands."""
-        batch.deliveries.append(delivery)
+        batch.offsets.append(delivery.offset)
+        batch.keys.append(delivery.key)
+        batch.freed += delivery.cost
         if delivery.parked_as is not None:
             self.consume(batch, delivery)
         if delivery.span is not None:

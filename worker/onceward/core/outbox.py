@@ -1,5 +1,6 @@
 """Publishes what has been committed, in order, and has it deleted once the broker holds it."""
 
+import asyncio
 from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from .tenure import Tenure
 
 BYTES_PER_PUBLISH = 4_000_000
+# Each partition costs a publish the same however few its messages, so under load they are let gather.
+BUSY_MESSAGES = 64
+LINGER_SECONDS = 0.01
 ROWS_PER_READ = 16
 
 
@@ -46,6 +50,8 @@ class Publisher:
                 outbox.acknowledge(row)
                 for span in spans:
                     span.end()
+            if len(messages) >= BUSY_MESSAGES and size < BYTES_PER_PUBLISH // 2:
+                await asyncio.sleep(LINGER_SECONDS)
 
 
 class Outbox:

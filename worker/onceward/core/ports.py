@@ -29,7 +29,7 @@ class Tuning:
     # `None` keeps every command for ever.
     dedupe_seconds: float | None = 7 * 86_400
     # Each is shared equally among the partitions held.
-    buffer_bytes_max: int = 64_000_000
+    buffer_bytes_max: int = 32_000_000
     cache_bytes_max: int = 64_000_000
 
 

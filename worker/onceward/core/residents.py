@@ -34,13 +34,13 @@ class Residents:
         cell.holders += 1
         return cell
 
-    def release(self, deliveries: Iterable[Delivery]) -> None:
+    def release(self, keys: Iterable[str]) -> None:
         cells = self.cells
-        for delivery in deliveries:
-            cell = delivery.cell
-            cell.holders -= 1
-            if not cell.holders:
-                del cells[delivery.key]
+        for key in keys:
+            cell = cells.pop(key)
+            if cell.holders > 1:
+                cell.holders -= 1
+                cells[key] = cell
 
     async def load(self, deliveries: Sequence[Delivery], session_ids: Iterable[str] = ()) -> None:
         """Give each delivery its key and its cell, and bring in its session and those named.

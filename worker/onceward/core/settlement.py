@@ -2,8 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,7 +33,6 @@ log = logging.getLogger("onceward")
 
 # Commits a batch of its own, which it has the given function fill.
 CommitApart = Callable[[Callable[[Commit], None]], Awaitable[None]]
-_UNTRACED = nullcontext()
 
 
 class Hooked(NamedTuple):
@@ -51,13 +50,9 @@ def trace(lane: "Lane", delivery: Delivery, operation: str) -> None:
         delivery.envelope.trace = span.trace
 
 
-def phase(delivery: Delivery, name: str) -> AbstractContextManager[object]:
-    return _UNTRACED if delivery.span is None else delivery.span.phase(name)
-
-
 async def call_in_phase(delivery: Delivery, name: str, call: Awaitable[Any]) -> Any:
     """Await a call of the invoker's. To refuse, or to ask for a retry, is not to fail."""
-    with phase(delivery, name):
+    with nullcontext() if delivery.span is None else delivery.span.phase(name):
         value = await call
         if delivery.span is not None and type(value) is Raised and not isinstance(value.error, Refuse | Retry):
             delivery.span.failed(type(value.error).__name__)
@@ -76,7 +71,7 @@ def delivery_of(lane: "Lane", attempt: Attempt, operation: str) -> Delivery:
     return delivery
 
 
-async def succeed(
+def succeed(
     lane: "Lane",
     delivery: Delivery,
     attempt: Attempt,
@@ -85,8 +80,11 @@ async def succeed(
     is_no_op: bool,
     basis: Basis | None = None,
     commit: CommitApart | None = None,
-) -> BaseException | None:
-    """Settle by a handler's value. Returns an error instead if nothing has happened and it cannot be saved."""
+) -> BaseException | Coroutine[Any, Any, None] | None:
+    """Settle by a handler's value, at once if that needs no waiting, and else through the coroutine returned.
+
+    Returns an error instead if nothing has happened and it cannot be saved.
+    """
     ending = Ending("no_op" if is_no_op else "applied", "succeeded", None, None, basis)
     result = value.result if is_no_op else value
     if result is not None:
@@ -103,11 +101,18 @@ async def succeed(
             return error
         unsaved = StateNotSavedError(error.prose()).to_wire()
     if attempt.has_hook or unsaved or commit or basis:
-        await settle(lane, delivery, attempt, ending, ctx._changes, state, unsaved, commit)
-    else:
-        tenure = lane.tenure
-        record = writing.conclude(lane.session, attempt, ending, tenure.epoch, tenure.engine.clock.now_ms())
-        _write(lane, delivery, attempt, record, False, ctx._changes, state, None, tenure.staging())
+        return settle(lane, delivery, attempt, ending, ctx._changes, state, unsaved, commit)
+    tenure = lane.tenure
+    record = writing.conclude(lane.session, attempt, ending, tenure.epoch, int(ctx._now() * 1000))
+    _write(lane, delivery, attempt, record, False, ctx._changes, state, None, tenure.staging())
+    return None
+
+
+async def completed(rest: BaseException | Coroutine[Any, Any, None] | None) -> BaseException | None:
+    """Finish what `succeed` began."""
+    if rest is None or isinstance(rest, BaseException):
+        return rest
+    await rest
     return None
 
 

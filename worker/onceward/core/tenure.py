@@ -123,8 +123,8 @@ class Tenure:
             self._in_flight = None
         if self.lost:
             return
-        self.intake.done(batch.deliveries)
-        self.residents.release(batch.deliveries)
+        self.intake.done(batch.offsets, batch.freed)
+        self.residents.release(batch.keys)
         self.sweeper.notice(batch)
         for span in batch.spans:
             span.committed()

@@ -42,7 +42,8 @@ async def run(
             if type(value) is Raised:
                 return _explain(transaction, value.error)
             commit = partial(_commit, lane, delivery, transaction)
-            return await settlement.succeed(lane, delivery, attempt, ctx, value, type(value) is NoOp, commit=commit)
+            rest = settlement.succeed(lane, delivery, attempt, ctx, value, type(value) is NoOp, commit=commit)
+            return await settlement.completed(rest)
     except TransactionBrokenError as error:
         return error
     except (JournalUnavailableError, TransactionConflictError):

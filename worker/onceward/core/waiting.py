@@ -36,9 +36,11 @@ class Signal:
 
     def next(self) -> "asyncio.Future[None]":
         waiters = self._waiters
+        # Asking asyncio for the loop costs a system call.
+        loop = waiters[-1].get_loop() if waiters else asyncio.get_running_loop()
         if waiters and waiters[-1].cancelled():
             waiters.pop()
-        waiter = asyncio.get_running_loop().create_future()
+        waiter = loop.create_future()
         waiters.append(waiter)
         return waiter
 

@@ -36,7 +36,7 @@ class KafkaBroker:
         self.topics = settings.topics(app)
         self.group = settings.group or app
         self.producer = Producer(connection, self.topics)
-        self.commands = Reader(connection, self.topics["commands"], FETCH_WAIT_MS)
+        self.commands = Reader(connection, self.topics["commands"], FETCH_WAIT_MS, bare=True)
         self._source = source
         self._fetcher = Fetcher(self.commands, vitals)
         self._announcements = Announcements(connection, self.topics["leases"])

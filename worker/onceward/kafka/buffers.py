@@ -39,8 +39,11 @@ async def until_buffered(consumer: Any, places: Collection[Any], seconds: float)
                 await fetcher._create_fetch_waiter()
 
 
-def take(consumer: Any, places: Collection[Any], count: int) -> list[Taken]:
-    """Up to `count` records, from the partitions that have waited longest."""
+def take(consumer: Any, places: Collection[Any], count: int, bare: bool) -> list[Taken]:
+    """Up to `count` records, from the partitions that have waited longest.
+
+    `bare` ones are the decoder's own, which lack their topic and partition, and cost half as much.
+    """
     fetcher = consumer._fetcher
     room = BYTES_PER_TAKE
     taken = []
@@ -49,6 +52,8 @@ def take(consumer: Any, places: Collection[Any], count: int) -> list[Taken]:
         if isinstance(buffer, FetchError):
             taken.append(Taken(place.partition, [], -1, buffer._error))
         elif buffer.check_assignment(place):
+            if bare:
+                buffer._partition_records._consumer_record = _as_decoded
             one, room = _drain(place.partition, buffer, count, room)
             taken.append(one)
             count -= len(one.records)
@@ -62,6 +67,10 @@ def take(consumer: Any, places: Collection[Any], count: int) -> list[Taken]:
     return taken
 
 
+def _as_decoded(place: Any, record: Any) -> Any:
+    return record
+
+
 def _drain(partition: int, buffer: Any, count: int, room: int) -> tuple[Taken, int]:
     source = buffer._partition_records
     records: list[Any] = []
@@ -69,7 +78,7 @@ def _drain(partition: int, buffer: Any, count: int, room: int) -> tuple[Taken, i
     try:
         for record in source:
             records.append(record)
-            room -= record.serialized_key_size + record.serialized_value_size
+            room -= len(record.key or b"") + len(record.value or b"")
             if room <= 0 or len(records) == count:
                 has_more = True
                 break

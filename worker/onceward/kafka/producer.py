@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
@@ -130,9 +131,9 @@ class Producer:
             if len(queue[0].value or b"") + len(queue[0].key or b"") > _RECORD_BYTES_EVER:
                 self._shrink(topic, queue, 1, 0)
             batch = producer.create_batch()
-            append, limit = batch.append, self._batch_bytes[topic]
+            append, limit, now_ms = batch.append, self._batch_bytes[topic], int(time.time() * 1000)
             for message in queue:
-                if append(timestamp=None, key=message.key, value=message.value, headers=list(message.headers)) is None:
+                if append(timestamp=now_ms, key=message.key, value=message.value, headers=[*message.headers]) is None:
                     break
                 if limit < BATCH_BYTES and batch.size() >= limit:
                     break

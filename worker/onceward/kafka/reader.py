@@ -23,10 +23,11 @@ CHECK_SECONDS = 5
 class Reader:
     """A consumer that fails is replaced, and loses nothing: every position is kept here."""
 
-    def __init__(self, connection: Connection, topic: str, wait_ms: int = 500) -> None:
+    def __init__(self, connection: Connection, topic: str, wait_ms: int = 500, bare: bool = False) -> None:
         self._connection = connection
         self.topic = topic
         self._wait_ms = wait_ms
+        self._bare = bare
         self._consumer: Any = None
         self._starting = asyncio.Lock()
         self.positions: dict[int, int] = {}
@@ -166,7 +167,7 @@ class Reader:
         if self._needs_seek or consumer is not self._consumer:
             return {}
         moved: dict[int, Sequence[Any]] = {}
-        for taken in buffers.take(consumer, places, count):
+        for taken in buffers.take(consumer, places, count, self._bare):
             partition = taken.partition
             if taken.position > self.positions[partition]:
                 self.positions[partition] = taken.position
