@@ -2,6 +2,8 @@ PYTHON ?= python3
 TEST_WORKERS ?= 3
 BIN := .venv/bin
 INSTALLED := .venv/installed.stamp
+# Tests start hundreds of processes, and each would compile every module anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup lock lint test test-outage test-install demo bench test-collector image validate-deploy simulate chaos
 
@@ -12,7 +14,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv
 
 $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements requirements.lock --group dev --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirements requirements.lock --group dev --editable .
 	touch $@
 
 # Keeps the versions that are already locked; `make lock ARGS=--upgrade` moves them.

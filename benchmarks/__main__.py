@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import growth, interfaces, latency, side_by_side, wide
+from benchmarks import growth, interfaces, latency, side_by_side, turns, wide
 from benchmarks.ours import Servers
 from tests.servers import kafka_server, postgres_server
 
@@ -14,6 +14,8 @@ SECTIONS = {
     "shapes": wide.shapes,
     "features": wide.features,
     "interfaces": interfaces.measure,
+    "telemetry": wide.telemetry,
+    "turns": lambda servers: turns.measure(servers.kafka, servers.postgres),
 }
 
 

@@ -1,13 +1,16 @@
 """Shapes of work other than the one that is compared, and each feature in turn."""
 
 import tempfile
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from benchmarks import ours
 from benchmarks.drain import time_drain
 from benchmarks.ours import Row, Servers
 from benchmarks.workload import Workload, check_rejections
-from tests.servers import Proxy
+from tests.servers import Proxy, free_port
 
 
 def _state(commands: int = 200_000, **shape) -> Workload:
@@ -58,3 +61,32 @@ def shapes(servers: Servers) -> Iterator[Row]:
 def features(servers: Servers) -> Iterator[Row]:
     for title, workload in FEATURES.items():
         yield title, ours.rate(ours.drain(servers, workload))
+
+
+def telemetry(servers: Servers) -> Iterator[Row]:
+    """Runs alternate, and the best of each counts, since the differences are smaller than the machine's noise."""
+    with _discarding_collector() as endpoint:
+        sampled = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.01"}
+        settings = {
+            "The SDK disabled": {"OTEL_SDK_DISABLED": "true"},
+            "No exporter, with `--http`": {"ONCEWARD_HTTP": f"127.0.0.1:{free_port()}"},
+            "OTLP, sampling 1%": sampled | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint},
+        }
+        rounds = [[ours.drain(servers, _state(), env).per_second for env in settings.values()] for _ in range(3)]
+    best = [max(rates) for rates in zip(*rounds, strict=True)]
+    for title, rate in zip(settings, best, strict=True):
+        yield title, f"{rate:,.0f} a second ({rate / best[0] - 1:+.1%})"
+
+
+@contextmanager
+def _discarding_collector() -> Iterator[str]:
+    class Discard(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response_only(200)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Discard) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

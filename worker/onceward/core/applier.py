@@ -43,6 +43,8 @@ class DirectSession:
         self.tenure = tenure
         self.session_id = session_id
         self.is_open = True
+        self._arrivals: list[Delivery] = []
+        self._admitting = False
 
     @property
     def lease_epoch(self) -> int:
@@ -79,16 +81,27 @@ class DirectSession:
         fate, duplicate = await self._unless_lost(admitted.command_id, self._deliver(delivery))
         return _disposition(fate, duplicate)
 
-    async def _deliver(self, delivery: Delivery) -> tuple[Fate, bool]:
-        residents = self.tenure.residents
+    def _deliver(self, delivery: Delivery) -> "asyncio.Future[tuple[Fate, bool]]":
         reply: asyncio.Future[tuple[Fate, bool]] = asyncio.get_running_loop().create_future()
         delivery.reply = reply
-        await residents.load([delivery])
-        lane = residents.lanes[self.session_id]
-        if lane.defers_recovery:
-            lane.defers_recovery, lane.woken = False, True
-        lane.submit(delivery)
-        return await reply
+        self._arrivals.append(delivery)
+        if not self._admitting:
+            self._admitting = True
+            self.tenure.serve(self._admit())
+        return reply
+
+    async def _admit(self) -> None:
+        """Calls that overlap are looked up together."""
+        residents = self.tenure.residents
+        while arrivals := self._arrivals:
+            self._arrivals = []
+            await residents.load(arrivals)
+            lane = residents.lanes[self.session_id]
+            if lane.defers_recovery:
+                lane.defers_recovery, lane.woken = False, True
+            for delivery in arrivals:
+                lane.submit(delivery)
+        self._admitting = False
 
     async def close_attempt(self, closure: Closure) -> ClosureResult:
         closure.validate()

@@ -48,7 +48,8 @@ class Committer:
             if not self._ready:
                 _wake(landed)
                 await self._staged.until(lambda: self._ready)
-                # Lanes that were just handed a slot are about to stage their prefixes.
+                # One turn of the loop hands on the slots just freed, and in the next their prefixes are staged.
+                await asyncio.sleep(0)
                 await asyncio.sleep(0)
             ready, self._ready = self._ready, []
             sealed = {tenure: tenure.seal() for tenure in ready if not tenure.lost}

@@ -42,12 +42,16 @@ class Intake:
         partition = tenure.partition
         try:
             self.position = await tenure.engine.vitals.persist("finding offsets", broker.open_partition, partition)
+            loading = None
             while True:
                 await tenure.changed.until(self._has_room)
                 records, position = await broker.fetch(partition)
                 deliveries = self._decode(records)
                 self.position = position
-                await self.submit(deliveries)
+                # The next records are decoded while the journal is asked about these.
+                if loading is not None:
+                    await loading
+                loading = tenure.serve(self.submit(deliveries))
         finally:
             broker.close_partition(partition)
 

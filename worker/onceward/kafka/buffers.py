@@ -17,6 +17,8 @@ from aiokafka.protocol.fetch import FetchRequest
 from .lenient import LenientBatches
 
 BYTES_PER_TAKE = 4_000_000
+# Over all partitions together, since each may pass its share of the buffer by one take.
+_RECORDS_PER_ROUND = 20_000
 _REFETCH_BYTES = 1_000_000
 
 
@@ -46,6 +48,7 @@ def take(consumer: Any, places: Collection[Any], count: int, bare: bool) -> list
     """
     fetcher = consumer._fetcher
     room = BYTES_PER_TAKE
+    each = max(50, _RECORDS_PER_ROUND // max(1, len(consumer.assignment())))
     taken = []
     for place in [place for place in fetcher._records if place in places]:
         buffer = fetcher._records[place]
@@ -54,7 +57,7 @@ def take(consumer: Any, places: Collection[Any], count: int, bare: bool) -> list
         elif buffer.check_assignment(place):
             if bare:
                 buffer._partition_records._consumer_record = _as_decoded
-            one, room = _drain(place.partition, buffer, count, room)
+            one, room = _drain(place.partition, buffer, min(count, each), room)
             taken.append(one)
             count -= len(one.records)
         if isinstance(buffer, FetchError) or not buffer.has_more():
