@@ -151,7 +151,11 @@ class Panic(BaseException):
     pass
 
 
-@pytest.mark.parametrize("error", [Panic(), asyncio.CancelledError(), OwnError(object()), OncewardError()], ids=repr)
+@pytest.mark.parametrize(
+    "error",
+    [Panic(), asyncio.CancelledError(), OwnError(object()), OncewardError()],
+    ids=lambda value: type(value).__name__,
+)
 async def test_whatever_a_validator_raises_rejects_the_delivery(error):
     def check(value):
         raise error
