@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Below this many lanes, a second commit costs more than the overlap gains.
 SURPLUS_MIN = 24
+PREFIXES_GATHERED = 48
 
 
 class Commit(Batch):
@@ -36,6 +37,8 @@ class Committer:
         self._engine = engine
         self._ready: list[Tenure] = []
         self._staged = Signal()
+        # While no commit is out: how many more prefixes the next one waits for.
+        self._room: int | None = None
 
     def add(self, tenure: "Tenure") -> None:
         self._ready.append(tenure)
@@ -47,14 +50,30 @@ class Committer:
             await self._even_out(landed)
             if not self._ready:
                 _wake(landed)
-                await self._staged.until(lambda: self._ready)
-                # One turn of the loop hands on the slots just freed, and in the next their prefixes are staged.
-                await asyncio.sleep(0)
-                await asyncio.sleep(0)
+                await self._gather()
             ready, self._ready = self._ready, []
             sealed = {tenure: tenure.seal() for tenure in ready if not tenure.lost}
             _wake(landed)
             landed = await self._commit(sealed)
+
+    async def _gather(self) -> None:
+        self._room = PREFIXES_GATHERED
+        await self._staged.until(lambda: self._ready)
+        # One turn of the loop hands on the slots just freed, and in the next their prefixes are staged.
+        for _ in range(2):
+            if self._room:
+                await asyncio.sleep(0)
+        self._room = None
+
+    def has_enough(self) -> bool:
+        """Asked before each prefix. If so, a turn of the loop lets a commit start that the database is idle for.
+
+        Otherwise handlers that end together would all wait out each other's work, again and again.
+        """
+        if self._room:
+            self._room -= 1
+            return False
+        return self._room == 0
 
     async def _even_out(self, landed: list[Commit]) -> None:
         """Split the lanes that await their prefixes in two, so that one half runs while the other's commit is out."""

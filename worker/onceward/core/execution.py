@@ -1,5 +1,6 @@
 """One attempt at a command: its prefix, its handler, and what the handler's outcome leads to."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable
 from functools import partial
@@ -53,6 +54,8 @@ async def run(
     tenure, session, mode = lane.tenure, lane.session, handler.mode
     clock = tenure.engine.clock
     has_hook = handler.on_settled is not None
+    if mode.prefix_first and tenure.engine.committer.has_enough():
+        await asyncio.sleep(0)
     if earlier is None:
         attempt = attempts.first(
             session,
