@@ -8,9 +8,9 @@ import os
 
 import pydantic
 
-from onceward import App, Context, Retry
+from onceward import App, Context, Retry, SourceRecord
 
-app = App(os.environ.get("BENCH_APP", "bench"))
+app = App(os.environ.get("BENCH_APP", "bench"), source=os.environ.get("BENCH_SOURCE"))
 BALLAST = {f"item-{number}": {"count": number, "note": "n" * 60} for number in range(1000)}
 
 
@@ -70,3 +70,10 @@ if os.environ.get("ONCEWARD_JOURNAL", "").startswith("postgresql"):
     @app.command("transaction", effects="transaction")
     async def transaction(ctx: Context, payload) -> int:
         return await ctx.db.fetchval("SELECT $1::integer", count(ctx, payload))
+
+
+if app.source:
+
+    @app.decode
+    async def decode(record: SourceRecord) -> dict:
+        return record.json()

@@ -59,6 +59,13 @@ def shapes(servers: Servers) -> Iterator[Row]:
 
 
 def features(servers: Servers) -> Iterator[Row]:
+    with ours.prepared(servers, workload := _state(100_000)) as (topics, database):
+        env = {
+            "BENCH_SOURCE": topics.commands,
+            "ONCEWARD_COMMANDS_TOPIC": f"{topics.name}.relayed",
+            "ONCEWARD_START_FROM": "earliest",
+        }
+        yield "From an existing topic", ours.rate(time_drain(*ours.launch(topics, database, env), topics, workload))
     for title, workload in FEATURES.items():
         yield title, ours.rate(ours.drain(servers, workload))
 
