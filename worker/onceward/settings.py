@@ -125,9 +125,13 @@ class Settings(BaseSettings):
             raise SetupError("Each of the five topics needs a name of its own.")
         return topics
 
+    def commands_group(self, app: str) -> str:
+        """The consumer group that reads an app's commands."""
+        return self.group or app
+
     def source_group(self, app: str) -> str:
         """The consumer group that reads an app's source topic."""
-        return f"{self.group or app}.source"
+        return f"{self.commands_group(app)}.source"
 
     def tuning(self) -> Tuning:
         return Tuning(

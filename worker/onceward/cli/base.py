@@ -15,7 +15,7 @@ import typer
 from onceward_contracts.problem import OncewardError, quote
 
 from ..errors import SetupError
-from ..ops.logs import printable as printable
+from ..ops.logs import printable
 from ..settings import Settings
 
 if TYPE_CHECKING:
@@ -26,8 +26,10 @@ if sys.platform == "win32":
 else:
     from uvloop import new_event_loop
 
+# Exit statuses.
 FAILED = 1
 CANNOT_RUN = 2
+PENDING = 3
 
 CONNECTION = ("bootstrap", "journal")
 SECURITY = tuple(name for name in Settings.model_fields if name.startswith(("security", "sasl", "oauth", "tls")))

@@ -15,7 +15,8 @@ from rich.text import Text
 
 from ..child import child
 from ..core.waiting import within
-from .base import CANNOT_RUN, AppArgument, cli, printable
+from ..ops.logs import printable
+from .base import CANNOT_RUN, AppArgument, cli
 from .interrupts import until_interrupted
 
 DRAIN_SECONDS = 2

@@ -8,11 +8,13 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from .base import printable
+from onceward_contracts.problem import WireError
+from onceward_contracts.wire import Answer
+
+from ..ops.logs import printable
 
 Listed = TypeVar("Listed")
 
-PENDING = 3
 CELL_CHARS_MAX = 160
 FACT_CHARS_MAX = 4000
 LAST_COLUMN_MIN = 36
@@ -55,6 +57,21 @@ def shown_id(text: str | None) -> str:
 
 def shown_json(value: object) -> str:
     return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def shown_error(error: WireError | None) -> str:
+    return f"{error['message']} [{error['code']}]" if error else ""
+
+
+def shown_answer(answer: Answer) -> str:
+    parts = (
+        answer.disposition_kind or answer.type,
+        "(duplicate)" if answer.duplicate else None,
+        f"({answer.outcome})" if answer.disposition_kind == "refused" else None,
+        shown_json(answer.result),
+        shown_error(answer.error),
+    )
+    return " ".join(str(part) for part in parts if part)
 
 
 def clipped(text: str, chars_max: int = CELL_CHARS_MAX) -> str:

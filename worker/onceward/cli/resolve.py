@@ -9,7 +9,7 @@ import typer
 from ..errors import SetupError
 from ..settings import Settings
 from . import output
-from .base import FAILED, JsonOption, NameArgument, command
+from .base import FAILED, PENDING, JsonOption, NameArgument, command
 from .inputs import (
     BeforeOption,
     DryRunOption,
@@ -139,4 +139,4 @@ async def _carry_out(
             ],
         )
     verdicts = {each.verdict for each in resolutions}
-    return FAILED if "refused" in verdicts else output.PENDING if "pending" in verdicts else 0
+    return FAILED if "refused" in verdicts else PENDING if "pending" in verdicts else 0

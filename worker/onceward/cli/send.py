@@ -14,7 +14,7 @@ from onceward_contracts.problem import quote
 from ..errors import AnsweredError, BrokerError, OutcomeUnknownError, SetupError, StillPendingError
 from ..settings import Settings
 from . import command_file, output
-from .base import CANNOT_RUN, FAILED, JsonOption, NameArgument, command, complain
+from .base import CANNOT_RUN, FAILED, PENDING, JsonOption, NameArgument, command, complain
 from .inputs import OptionalSession, QuotedOption, read_id, read_json
 
 BATCH_BYTES = 2_000_000
@@ -43,6 +43,7 @@ async def send(
     as_json: JsonOption = False,
 ) -> int:
     """Send one command, or a file of them. Nothing is sent unless every line is valid."""
+    # A dry run too refuses a bad name for the app or its topics.
     settings.topics(name)
     if file is not None:
         if pin or any(given is not None for given in (session, command_id, members, wait)):
@@ -88,26 +89,15 @@ async def _send_one(
         try:
             answer, status = await client.call(*names, pin=pin, timeout=wait, **record), 0
         except AnsweredError as error:
-            answer, status = error.answer, output.PENDING if isinstance(error, OutcomeUnknownError) else FAILED
+            answer, status = error.answer, PENDING if isinstance(error, OutcomeUnknownError) else FAILED
         except StillPendingError as error:
             complain(error)
-            return output.PENDING
+            return PENDING
     if as_json:
         output.print_json(answer)
     else:
-        output.say(described(answer))
+        output.say(output.shown_answer(answer))
     return status
-
-
-def described(answer: wire.Answer) -> str:
-    parts = (
-        answer.disposition_kind or answer.type,
-        "(duplicate)" if answer.duplicate else None,
-        f"({answer.outcome})" if answer.disposition_kind == "refused" else None,
-        output.shown_json(answer.result),
-        answer.error and f"{answer.error['message']} [{answer.error['code']}]",
-    )
-    return " ".join(str(part) for part in parts if part)
 
 
 async def _send_file(settings: Settings, name: str, file: Path, dry_run: bool, as_json: bool) -> int:

@@ -112,7 +112,7 @@ def _print_timeline(timeline: "Timeline") -> None:
             "decided by": view.who,
             "because": view.why,
             "result": shown_json(view.result),
-            "error": view.error and f"{view.error['message']} [{view.error['code']}]",
+            "error": output.shown_error(view.error),
             "next try": shown_time(view.due_ms),
             "session waits": "yes" if view.holds_session else None,
             "decision filed": timeline.requested,

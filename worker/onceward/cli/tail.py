@@ -13,7 +13,6 @@ from . import output
 from .base import JsonOption, NameArgument, command
 from .inputs import QuotedOption, SessionOption, SinceOption, read_optional_id, read_time_ms
 from .output import clipped, shown_id
-from .send import described
 
 
 @command("tail")
@@ -59,7 +58,7 @@ async def tail(
 def _answer_line(published: Any) -> str:
     answer = Answer.from_wire(published)
     names = (shown_id(answer.session_id), shown_id(answer.command_id), answer.command_kind)
-    return "  ".join([*(name or "-" for name in names), clipped(described(answer))])
+    return "  ".join([*(name or "-" for name in names), clipped(output.shown_answer(answer))])
 
 
 def _event_line(published: Any) -> str:

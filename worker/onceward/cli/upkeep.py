@@ -53,7 +53,7 @@ async def topics(
     for party, rights in _ACLS.items():
         acls += [(party, "topic", names[role], operations) for role, operations in rights.items()]
         if party in _GROUP_ACLS:
-            acls.append((party, "group", settings.group or name, _GROUP_ACLS[party]))
+            acls.append((party, "group", settings.commands_group(name), _GROUP_ACLS[party]))
     topic_headings, acl_headings = ("topic", "partitions", "configs"), ("principal", "resource", "name", "operations")
     if as_json:
         output.print_json(

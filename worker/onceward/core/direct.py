@@ -6,10 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass, field
 from functools import partial
 
-from onceward_contracts import (
-    Provider,
-    members,
-)
+from onceward_contracts import Provider, members
 from onceward_contracts.problem import quote
 from onceward_journal import open_journal
 

@@ -34,7 +34,7 @@ class KafkaBroker:
         self._settings = settings
         self.connection = connection = Connection(settings)
         self.topics = settings.topics(app)
-        self.group = settings.group or app
+        self.group = settings.commands_group(app)
         self.producer = Producer(connection, self.topics)
         self.commands = Reader(connection, self.topics["commands"], FETCH_WAIT_MS, bare=True)
         self._source = source

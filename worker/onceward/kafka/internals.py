@@ -1,9 +1,14 @@
-"""The few places where aiokafka offers no public way. Its minor version is pinned for their sake."""
+"""Stops and inspects aiokafka's clients through their private parts, which is why its minor version is pinned."""
 
 import asyncio
 from typing import Any
 
 STOP_SECONDS = 1
+
+
+def connections_of(client: Any) -> Any:
+    """What holds the sockets and metadata of a producer, consumer or admin client."""
+    return getattr(client, "client", None) or client._client
 
 
 async def discard(client: Any) -> None:
@@ -15,7 +20,7 @@ async def discard(client: Any) -> None:
     finally:
         if not stopping.done() or stopping.cancelled() or stopping.exception():
             stopping.cancel()
-            connections = getattr(client, "client", None) or client._client
+            connections = connections_of(client)
             for task in [*_background_tasks(client), connections._sync_task]:
                 if task is not None:
                     task.cancel()

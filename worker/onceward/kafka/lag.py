@@ -19,7 +19,7 @@ class Position(NamedTuple):
 
     @property
     def lag(self) -> int:
-        """With no offset, or one out of range, a worker starts at the earliest record."""
+        """All of the partition, unless the group has an offset inside it: that is what a worker would read."""
         if self.committed is None or not self.first <= self.committed <= self.end:
             return self.end - self.first
         return self.end - self.committed
@@ -30,7 +30,7 @@ class Lag:
 
     def __init__(self, app: str, settings: Settings, source: str | None = None) -> None:
         self._connection = Connection(settings)
-        self._group = settings.source_group(app) if source else settings.group or app
+        self._group = settings.source_group(app) if source else settings.commands_group(app)
         self._reader = Reader(self._connection, source or settings.topics(app)["commands"])
         self._consumer: Any = None
 

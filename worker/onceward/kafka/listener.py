@@ -61,9 +61,7 @@ class Listener:
                             self._hand_over(record)
                 if time.monotonic() > counted_at + METADATA_SECONDS / 3:
                     counted_at = time.monotonic()
-                    partitions = await vitals.persist("reading answers", reader.partitions)
-                    if added := set(partitions) - reader.positions.keys():
-                        reader.seek(dict.fromkeys(added, 0))
+                    await vitals.persist("reading answers", reader.include_new_partitions)
         except Exception as error:
             for of_session in self._waiting.values():
                 for of_command in of_session.values():

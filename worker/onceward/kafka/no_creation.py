@@ -7,6 +7,8 @@ from typing import Any
 from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.metadata import MetadataRequest
 
+from .internals import connections_of
+
 # aiokafka has no option for this, and a patch of its module would change the app's own clients too.
 # So ours get a copy of the one method that asks, which sees another `MetadataRequest`.
 _original = AIOKafkaClient._metadata_update
@@ -18,5 +20,5 @@ _metadata_update = FunctionType(
 
 def forbid_topic_creation(client: Any) -> None:
     """`client` is a producer, consumer or admin client that has not been started."""
-    connections = getattr(client, "client", None) or client._client
+    connections = connections_of(client)
     connections._metadata_update = MethodType(_metadata_update, connections)

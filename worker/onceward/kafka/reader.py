@@ -107,6 +107,11 @@ class Reader:
         self.positions |= positions
         self._needs_seek = True
 
+    async def include_new_partitions(self) -> None:
+        """Also read the partitions that have no position yet, from offset 0."""
+        if added := set(await self.partitions()) - self.positions.keys():
+            self.seek(dict.fromkeys(added, 0))
+
     def drop(self, partition: int) -> None:
         for known in (self.positions, self.ends, self.unreadable, self._quarantined, self._faults):
             known.pop(partition, None)

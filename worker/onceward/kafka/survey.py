@@ -1,4 +1,4 @@
-"""Looks at topics for an operator: how they are set up, and what they hold."""
+"""Looks at topics from outside any group: how they are set up, and what they hold."""
 
 import time
 from collections.abc import AsyncGenerator, Collection, Iterable, Mapping
@@ -99,8 +99,7 @@ async def _followed(reader: Reader) -> AsyncGenerator[Any, None]:
                 yield record
         if time.monotonic() > counted_at + METADATA_SECONDS:
             counted_at = time.monotonic()
-            if added := set(await vitals.persist(doing, reader.partitions)) - reader.positions.keys():
-                reader.seek(dict.fromkeys(added, 0))
+            await vitals.persist(doing, reader.include_new_partitions)
 
 
 async def oldest_record_ms(connection: Connection, names: Iterable[str]) -> int | None:

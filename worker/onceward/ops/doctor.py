@@ -16,6 +16,7 @@ from .doctor_rules import Finding
 
 async def examine(app: str, settings: Settings) -> list[Finding]:
     """One side's being down does not keep the other from being checked."""
+    # A bad name is refused before anything is connected to.
     settings.topics(app)
     url, connection = settings.required("journal"), Connection(settings)
     findings: list[Finding] = []

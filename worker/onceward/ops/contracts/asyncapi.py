@@ -43,7 +43,7 @@ def asyncapi_document(catalog: Catalog, settings: Settings, version: str) -> Nod
         "action": "receive",
         **_on("commands", messages["commands"]),
         "reply": _on("settlements", messages["settlements"]),
-        "bindings": {"kafka": {"groupId": TEXT | {"enum": [settings.group or catalog.app_name]}}},
+        "bindings": {"kafka": {"groupId": TEXT | {"enum": [settings.commands_group(catalog.app_name)]}}},
     }
     brokers = settings.bootstrap.split(",") if settings.bootstrap else []
     servers = {f"broker{number}": {"host": host, "protocol": "kafka"} for number, host in enumerate(brokers, 1)}
