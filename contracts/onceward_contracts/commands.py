@@ -181,7 +181,7 @@ class Admitted:
 class Disposition:
     """What applying came to. A duplicate repeats the first runtime id and prefix sequence.
 
-    `disposition_kind` is `None` while the command waits to run again, and when it had no attempt id.
+    `disposition_kind` is `None` while the command is in doubt or waits to run again, and if it had no attempt id.
     """
 
     command_id: str

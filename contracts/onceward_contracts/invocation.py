@@ -11,7 +11,7 @@ from .problem import OncewardError, WireError, choices, quote, suggest
 
 
 class FailureKind(StrEnum):
-    """Evidence about a failed call. Only `not_executed` says that no work was done."""
+    """Evidence about a failed call. Any kind but `not_executed` leaves room for an effect."""
 
     NONE = ""
     UNKNOWN = "unknown"

@@ -176,7 +176,7 @@ _ANSWER_MEMBERS = tuple(member.name for member in fields(Answer))
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """A record of the events topic. Readers drop repeats by (session id, sequence)."""
+    """A record of the events topic. One with a session id and sequence seen before is a repeat."""
 
     session_id: str
     sequence: int

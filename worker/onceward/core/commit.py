@@ -1,4 +1,4 @@
-"""Group commit: whatever all lanes have ready goes in one transaction, with no timer."""
+"""Group commit: each transaction takes all that was staged since the last, and never waits on a clock."""
 
 import asyncio
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""A session's queue. Deliveries, recovery, timers and operators' decisions all pass through it, one at a time."""
+"""A session's queue. Nothing acts on the session except through it, so no two things do at once."""
 
 import asyncio
 import logging

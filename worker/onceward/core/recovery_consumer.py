@@ -1,6 +1,6 @@
 """Follows the leases topic, and opens each new epoch so that what older ones left is settled.
 
-The topic cannot be fenced, so it is only a signal. Whether work is owed is always asked of the journal.
+A stale holder can still write to that topic, so whether work is owed is always asked of the journal.
 """
 
 import asyncio

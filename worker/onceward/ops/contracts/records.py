@@ -31,7 +31,7 @@ _DISPATCHED = {
 _SETTLED = {
     "lease_epoch": _EPOCH,
     "disposition_kind": one_of_texts(get_args(wire.DispositionName)),
-    "outcome": about(one_of_texts(get_args(wire.Outcome)), "Only not_executed says that no work was done."),
+    "outcome": about(one_of_texts(get_args(wire.Outcome)), "Any but not_executed leaves room for an effect."),
     "result": {},
 }
 _REJECTED = {"session_id": or_null(ID), "command_id": or_null(ID), "error": _ERROR, "source": _SOURCE}
@@ -43,7 +43,7 @@ ANSWERS = {
     ),
     "InDoubt": about(
         record({"type": one_of_texts(["in_doubt"]), **_DISPATCHED}),
-        "Outside work may have begun, and nobody can yet say how it ended. A settled answer follows.",
+        "The handler may have called out, with a result still unknown. A settled answer follows.",
     ),
     "Rejected": about(
         record({"type": one_of_texts(["rejected"]), **_REJECTED}),
