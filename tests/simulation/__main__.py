@@ -10,9 +10,11 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from hashlib import blake2s
 
 from .plan import draw
+from .relayed import RelayedWorld
 from .world import World
 
 SEEDS_PER_TASK = 50
@@ -42,11 +44,11 @@ class Totals:
         return not self.faults or self.work["applied"] < APPLIED_SHARE_MIN * self.work["commands"]
 
 
-def run_seeds(seeds: range) -> Totals:
+def run_seeds(seeds: range, world_type: type[World] = World) -> Totals:
     totals, began = Totals(), time.process_time()
     for seed in seeds:
         try:
-            outcome = World(draw(seed)).run()
+            outcome = world_type(draw(seed)).run()
         except Exception:
             totals.failed[seed] = [traceback.format_exc()]
             continue
@@ -56,7 +58,7 @@ def run_seeds(seeds: range) -> Totals:
     return totals
 
 
-def replay(seed: int) -> bool:
+def replay(seed: int, world_type: type[World]) -> bool:
     def tell(line: str) -> None:
         print(f"{world.loop.now:8.3f} {line}")
 
@@ -69,7 +71,7 @@ def replay(seed: int) -> bool:
             tell(f"{message.topic} {(message.value or b'').decode()}")
         return unheard(message)
 
-    world = World(draw(seed), tell)
+    world = world_type(draw(seed), tell)
     unheard, world.cluster.append = world.cluster.append, append
     logging.basicConfig(level=logging.INFO, handlers=[Narrator()])
     print(world.plan)
@@ -78,13 +80,13 @@ def replay(seed: int) -> bool:
     return not outcome.faults_found
 
 
-def survey(seeds: range, jobs: int) -> bool:
+def survey(seeds: range, jobs: int, world_type: type[World]) -> bool:
     totals = Totals()
     parts = [seeds[start : start + SEEDS_PER_TASK] for start in range(0, len(seeds), SEEDS_PER_TASK)]
     gc.freeze()
     gc.set_threshold(50_000)
     with ProcessPoolExecutor(jobs) as pool:
-        for number, part in enumerate(pool.map(run_seeds, parts), 1):
+        for number, part in enumerate(pool.map(partial(run_seeds, world_type=world_type), parts), 1):
             totals.add(part)
             if not number % 100:
                 print(f"{number * SEEDS_PER_TASK:,} seeds, {len(totals.failed)} failed", file=sys.stderr)
@@ -95,9 +97,7 @@ def survey(seeds: range, jobs: int) -> bool:
     for seed, found in list(totals.failed.items())[:FAILURES_SHOWN]:
         print(f"seed {seed}: {found[0]}")
     if totals.failed:
-        print(
-            f"Failed: {list(totals.failed)[:100]}. `python -m tests.simulation --replay SEED` tells each one's story."
-        )
+        print(f"Failed: {list(totals.failed)[:100]}. Add `--replay SEED` to this command for each one's story.")
     if totals.is_vacuous():
         print("The run is vacuous: too little was applied, or no fault fired.")
     print(
@@ -115,12 +115,14 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="processes to use")
     parser.add_argument("--replay", type=int, metavar="SEED", help="print all that happens in one seed")
+    parser.add_argument("--relay", action="store_true", help="other worlds, whose commands come from a source topic")
     given = parser.parse_args()
+    world_type = RelayedWorld if given.relay else World
     if given.seeds < 1 or given.jobs < 1:
         parser.error("--seeds and --jobs must be 1 or more")
     if given.replay is not None:
-        return int(not replay(given.replay))
-    return int(not survey(range(given.first, given.first + given.seeds), given.jobs))
+        return int(not replay(given.replay, world_type))
+    return int(not survey(range(given.first, given.first + given.seeds), given.jobs, world_type))
 
 
 if __name__ == "__main__":

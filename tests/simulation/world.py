@@ -6,6 +6,7 @@ import random
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from hashlib import blake2s
 
@@ -72,9 +73,13 @@ class Node(Owner):
             FaultyConnection(self),
             world.plan.tuning,
             Clock(lambda: origin + world.loop.now, world.loop.time),
-            runs_handlers=runs_handlers,
+            self.lifespan,
+            runs_handlers,
         )
         self.process.task.add_done_callback(lambda _: world.bury(self), context=world.loop.outside.context)
+
+    def lifespan(self) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
 
     def crash(self) -> None:
         self.is_dead = True
@@ -86,6 +91,8 @@ class Node(Owner):
 
 
 class World:
+    node_type = Node
+
     def __init__(self, plan: Plan, tell: Callable[[str], None] | None = None) -> None:
         self.plan = plan
         self.rng = rng = random.Random(f"world {plan.seed}")
@@ -144,7 +151,7 @@ class World:
             return None
         self._spawned += 1
         self.nodes.append(
-            node := Node(self, f"{'worker' if runs_handlers else 'recovery'}-{self._spawned}", runs_handlers)
+            node := self.node_type(self, f"{'worker' if runs_handlers else 'recovery'}-{self._spawned}", runs_handlers)
         )
         self.note("started", node, "at version", node.version)
         return node
@@ -226,13 +233,15 @@ class World:
             return None
         return (answer["result"] == app.DONE) + (answer["command_kind"] in app.HOOKED)
 
-    def _judge(self) -> Outcome:
-        cluster, plan = self.cluster, self.plan
-        sent = [
+    def _sent(self) -> list[Sent]:
+        return [
             Sent(partition, record.offset, record.value, dict(record.headers).get(SOURCE_HEADER))
-            for partition, log in enumerate(cluster.commands)
+            for partition, log in enumerate(self.cluster.commands)
             for record in log.records
         ]
+
+    def _judge(self) -> Outcome:
+        cluster, plan, sent = self.cluster, self.plan, self._sent()
         answers, events = (
             [orjson.loads(record.value) for record in cluster.outputs[topic].records]
             for topic in ("settlements", "events")

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from ..app import App
 from ..core.engine import Engine
@@ -39,38 +40,34 @@ async def relaying(
             raise SetupError(f"{flag('start_from')} is for an App(source=...), and {app.name!r} has no source.")
         yield
         return
-    relay = Relay(app, settings, engine, broker)
-    try:
-        await relay.prepare(settings.start_from)
-        parting = asyncio.create_task(relay.run_until(stop))
-        try:
-            yield
-            await parting
-        finally:
-            parting.cancel()
-    finally:
-        await relay.close()
+    if app.decoder is None:
+        raise SetupError(f"The app {app.name!r} has a source, and no @app.decode to read it with.")
+    if app.source in broker.topics.values():
+        raise SetupError(f"The source {app.source} is one of the app's own topics.")
+    connection, group = broker.connection, settings.source_group(app.name)
+    await topics.require(connection, [app.source], "A source topic is never created; check its name.")
+    reader = Reader(connection, app.source, FETCH_WAIT_MS)
+    # Its own, so that a backlog being relayed does not stand in front of answers.
+    producer = Producer(connection, broker.topics)
+    membership = Membership(
+        connection, app.source, group, engine.tuning.session_seconds, engine.vitals, "keeping in the relay's group"
+    )
+    relay = Relay(engine, Decoder(app.decoder, app.program), reader, producer, membership)
+    async with relay.running(partial(adopt, engine.journal, connection, reader, settings.start_from), stop):
+        yield
 
 
 class Relay:
-    def __init__(self, app: App, settings: Settings, engine: Engine, broker: KafkaBroker) -> None:
-        assert app.source is not None
-        if app.decoder is None:
-            raise SetupError(f"The app {app.name!r} has a source, and no @app.decode to read it with.")
-        if app.source in broker.topics.values():
-            raise SetupError(f"The source {app.source} is one of the app's own topics.")
-        self._topic = app.source
+    def __init__(
+        self, engine: Engine, decoder: Decoder, reader: Reader, producer: Producer, membership: Membership
+    ) -> None:
+        self._topic = reader.topic
         self._engine = engine
         self._vitals = engine.vitals
-        self._connection = connection = broker.connection
-        self._decoder = Decoder(app.decoder, app.program)
-        self._reader = Reader(connection, self._topic, FETCH_WAIT_MS)
-        # Its own, so that a backlog being relayed does not stand in front of answers.
-        self._producer = Producer(connection, broker.topics)
-        group = settings.source_group(app.name)
-        self._membership = Membership(
-            connection, self._topic, group, engine.tuning.session_seconds, engine.vitals, "keeping in the relay's group"
-        )
+        self._decoder = decoder
+        self._reader = reader
+        self._producer = producer
+        self._membership = membership
         self._progress = Progress()
         self._floors: dict[int, int] = {}
         self._assigned: frozenset[int] = frozenset()
@@ -78,9 +75,20 @@ class Relay:
         self._stopping = False
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def prepare(self, start_from: str | None) -> None:
-        await topics.require(self._connection, [self._topic], "A source topic is never created; check its name.")
-        self._floors = await adopt(self._engine.journal, self._connection, self._reader, start_from)
+    @asynccontextmanager
+    async def running(
+        self, find_floors: Callable[[], Awaitable[dict[int, int]]], stop: asyncio.Event
+    ) -> AsyncIterator[None]:
+        try:
+            self._floors = await find_floors()
+            parting = asyncio.create_task(self._run_until(stop))
+            try:
+                yield
+                await parting
+            finally:
+                parting.cancel()
+        finally:
+            await asyncio.gather(self._end_tasks(), self._reader.close(), self._producer.close())
 
     def assign(self, partitions: Collection[int]) -> None:
         self._assigned = frozenset(partitions)
@@ -88,7 +96,7 @@ class Relay:
     def offsets(self) -> Mapping[int, int]:
         return {partition: cursor.done for partition, cursor in self._progress.cursors.items()}
 
-    async def run_until(self, stop: asyncio.Event) -> None:
+    async def _run_until(self, stop: asyncio.Event) -> None:
         self._tasks.append(forwarding := self._engine.spawn(self._forward()))
         await stop.wait()
         self._stopping = True
@@ -102,9 +110,6 @@ class Relay:
             if not task.cancelling():
                 task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    async def close(self) -> None:
-        await asyncio.gather(self._end_tasks(), self._reader.close(), self._producer.close())
 
     async def _forward(self) -> None:
         engine = self._engine
