@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterator
 
 from benchmarks import ours
-from benchmarks.drain import time_drain
+from benchmarks.drain import Drain, time_drain
 from benchmarks.ours import Row, Servers
-from benchmarks.workload import Workload
+from benchmarks.workload import Topics, Workload, check_answers
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import open_journal
 
@@ -34,17 +34,30 @@ def fill(database: str, app: str, commands: int) -> None:
     )
 
 
+def _drain_and_count(topics: Topics, database: str, env: dict[str, str]) -> tuple[Drain, int]:
+    """The old rows are counted at the last answer, since an idle worker goes on pruning while its output is checked."""
+    old_rows = f'SELECT coalesce(sum(count), 0) FROM "onceward_{topics.name}".tallies WHERE at_ms < 1e9'
+    left = []
+
+    def count_and_check(*arguments) -> list[int]:
+        left.append(ours.sql(database, old_rows))
+        return check_answers(*arguments)
+
+    return time_drain(*ours.launch(topics, database, env), topics, WORKLOAD, check=count_and_check), left[0]
+
+
 def measure(servers: Servers) -> Iterator[Row]:
     rates = []
     for commands, env in ((500_000, {}), (5_000_000, {}), (500_000, {"ONCEWARD_DEDUPE_DAYS": "0.00001"})):
         with ours.prepared(servers, WORKLOAD) as (topics, database):
             fill(database, topics.name, commands)
-            result = time_drain(*ours.launch(topics, database, env), topics, WORKLOAD)
-            left = ours.sql(
-                database, f'SELECT coalesce(sum(count), 0) FROM "onceward_{topics.name}".tallies WHERE at_ms < 1e9'
-            )
+            result, left = _drain_and_count(topics, database, env)
         rates.append(result.per_second)
         figure = (
             f"{ours.rate(result)} ({rates[-1] / rates[0]:.0%}); first answer {result.first_seconds:.2f} s from launch"
         )
-        yield f"A journal of {commands:,}" + (f", while {commands - left:,} were pruned" if env else ""), figure
+        yield (
+            f"A journal of {commands:,}"
+            + (f", while {commands - left:,} were pruned" if left < commands or env else ""),
+            figure,
+        )
