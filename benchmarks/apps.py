@@ -69,7 +69,8 @@ if os.environ.get("ONCEWARD_JOURNAL", "").startswith("postgresql"):
 
     @app.command("transaction", effects="transaction")
     async def transaction(ctx: Context, payload) -> int:
-        return await ctx.db.fetchval("SELECT $1::integer", count(ctx, payload))
+        await ctx.db.execute("INSERT INTO notes VALUES ($1, $2)", ctx.command_id, payload["note"])
+        return count(ctx, payload)
 
 
 if app.source:

@@ -22,13 +22,12 @@ WARM_UP_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Drain:
-    """`per_second` is over `timed_seconds`. The other two times run from launch, so they include start-up."""
+    """`per_second` is over `timed_seconds`. `total_seconds` runs from launch, so it includes start-up."""
 
     per_second: float
     timed_seconds: float
     total_seconds: float
     peak_rss_bytes: int
-    first_seconds: float
 
 
 @contextmanager
@@ -67,8 +66,7 @@ def time_drain(
         raise ValueError(f"{workload.commands} commands were answered in one instant; time more of them.")
     timed_answers = len(appended_ms) - bisect_right(appended_ms, start_ms)
     timed_seconds = (end_ms - start_ms) / 1000
-    first_seconds = appended_ms[0] / 1000 - launched
-    return Drain(timed_answers / timed_seconds, timed_seconds, end_ms / 1000 - launched, peak_rss_bytes, first_seconds)
+    return Drain(timed_answers / timed_seconds, timed_seconds, end_ms / 1000 - launched, peak_rss_bytes)
 
 
 def _watch(worker: Process, topics: Topics, expected: int, patience_seconds: float) -> int:

@@ -1,12 +1,16 @@
 """Whether a large journal slows a worker, and whether pruning one does."""
 
 import asyncio
+import os
+import signal
+import time
 from collections.abc import Iterator
 
 from benchmarks import ours
-from benchmarks.drain import Drain, time_drain
+from benchmarks.drain import Drain, running_worker, time_drain
 from benchmarks.ours import Row, Servers
 from benchmarks.workload import Topics, Workload, check_answers
+from onceward import Client
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import open_journal
 
@@ -46,18 +50,33 @@ def _drain_and_count(topics: Topics, database: str, env: dict[str, str]) -> tupl
     return time_drain(*ours.launch(topics, database, env), topics, WORKLOAD, check=count_and_check), left[0]
 
 
+def _takeover_seconds(topics: Topics, database: str) -> float:
+    """From the SIGKILL of one of two workers until every partition answers again, with a lease of 2 s."""
+    launch = ours.launch(topics, database, {"ONCEWARD_LEASE_SECONDS": "2"})
+    holders = f'SELECT count(DISTINCT holder) FROM "onceward_{topics.name}".leases'
+
+    async def probe(client: Client, command_id: str) -> None:
+        await asyncio.gather(*(client.call(f"probe-{n}", "state", command_id=command_id) for n in range(200)))
+
+    async def kill_and_probe(pid: int) -> float:
+        async with Client(topics.name, bootstrap=topics.bootstrap) as client:
+            await probe(client, "before")
+            os.kill(pid, signal.SIGKILL)
+            began = time.monotonic()
+            await probe(client, "after")
+            return time.monotonic() - began
+
+    with running_worker(*launch) as victim, running_worker(*launch):
+        victim.wait_until(lambda: ours.sql(database, holders) == 2)
+        return asyncio.run(kill_and_probe(victim.pid))
+
+
 def measure(servers: Servers) -> Iterator[Row]:
     rates = []
     for commands, env in ((500_000, {}), (5_000_000, {}), (500_000, {"ONCEWARD_DEDUPE_DAYS": "0.00001"})):
         with ours.prepared(servers, WORKLOAD) as (topics, database):
             fill(database, topics.name, commands)
             result, left = _drain_and_count(topics, database, env)
+            note = f"{commands - left:,} pruned" if env else f"takeover {_takeover_seconds(topics, database):.1f} s"
         rates.append(result.per_second)
-        figure = (
-            f"{ours.rate(result)} ({rates[-1] / rates[0]:.0%}); first answer {result.first_seconds:.2f} s from launch"
-        )
-        yield (
-            f"A journal of {commands:,}"
-            + (f", while {commands - left:,} were pruned" if left < commands or env else ""),
-            figure,
-        )
+        yield f"A journal of {commands:,}", f"{ours.rate(result)} ({rates[-1] / rates[0]:.0%}); {note}"

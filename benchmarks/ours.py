@@ -33,8 +33,9 @@ def launch(topics: Topics, journal: str, env: Mapping[str, str] = {}) -> tuple[l
 
 @contextmanager
 def prepared(servers: Servers, workload: Workload) -> Iterator[tuple[Topics, str]]:
-    """The prefilled topics, and an empty database."""
+    """The prefilled topics, and a database with only the table that the `transaction` handler writes."""
     with prefilled(servers.kafka, workload) as topics, scratch_database(servers.postgres) as database:
+        sql(database, "CREATE TABLE notes (id text PRIMARY KEY, note text)")
         yield topics, database
 
 

@@ -1,4 +1,4 @@
-"""Each fault waits for proof that it has bitten, and then heals. One that cannot bite fails the run."""
+"""Each fault but the added partition waits for proof that it has bitten, and then heals. No proof fails the run."""
 
 import asyncio
 import random
