@@ -1,6 +1,6 @@
 """Faults that the simulation found, each as its shortest story. A seed would tell another after any change."""
 
-from onceward import App, Failure
+from onceward import App, Failure, Retry
 from onceward.testing import Harness
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import expiry
@@ -35,3 +35,19 @@ async def test_retention_keeps_a_command_whose_repeat_is_still_parked(journal_ur
         await worker.resolve("s", "doubt 2", "applied")
         assert worker.answer("s", "repeated").duplicate
         assert await forgettable(1000) == {"doubt 1", "repeated", "doubt 2", "other"}
+
+
+async def test_a_retry_whose_kind_a_deploy_removed_is_closed_for_that_reason():
+    old, new = App("billing"), App("billing")
+    new.command("other")(lambda ctx: None)
+
+    @old.command("charge")
+    async def charge(ctx):
+        raise Retry(after=60)
+
+    async with Harness(old) as worker:
+        command_id = await worker.send("s", "charge")
+        await worker.restart(new)
+        await worker.advance(61)
+        answer = worker.answer("s", command_id)
+    assert (answer.disposition_kind, answer.error["code"]) == ("not_applied", "UNKNOWN_KIND")

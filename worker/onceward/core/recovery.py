@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from onceward_contracts import members
 from onceward_contracts.errors import EnduringEffectError
 from onceward_contracts.problem import OncewardError
 from onceward_contracts.records import ATTEMPT, RETRY, Attempt, Basis, Debt, unpack
@@ -43,6 +44,8 @@ async def resume(lane: "Lane", debt: Debt) -> None:
             argument = await handler.argument(decode_command(raw), len(raw or b""))
         except OncewardError as error:
             handler, attempt.error = None, attempts.published(error)
+    elif attempt.error is None:
+        attempt.error = attempts.published(members.unknown_kind(attempt.kind, engine.program.handlers))
     verdict = attempts.recovery(attempt, handler.mode if handler else None, tenure.epoch)
     if verdict == "run":
         assert handler is not None
