@@ -1,5 +1,6 @@
 """Shapes of work other than the one that is compared, and each feature in turn."""
 
+import statistics
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -71,7 +72,7 @@ def features(servers: Servers) -> Iterator[Row]:
 
 
 def telemetry(servers: Servers) -> Iterator[Row]:
-    """Runs alternate, and the best of each counts, since the differences are smaller than the machine's noise."""
+    """Five alternating rounds, with the median and the range, since the machine's noise is as large as the cost."""
     with _discarding_collector() as endpoint:
         sampled = {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.01"}
         settings = {
@@ -79,10 +80,15 @@ def telemetry(servers: Servers) -> Iterator[Row]:
             "No exporter, with `--http`": {"ONCEWARD_HTTP": f"127.0.0.1:{free_port()}"},
             "OTLP, sampling 1%": sampled | {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint},
         }
-        rounds = [[ours.drain(servers, _state(), env).per_second for env in settings.values()] for _ in range(3)]
-    best = [max(rates) for rates in zip(*rounds, strict=True)]
-    for title, rate in zip(settings, best, strict=True):
-        yield title, f"{rate:,.0f} a second ({rate / best[0] - 1:+.1%})"
+        work = _state(300_000)
+        rounds = [[ours.drain(servers, work, env).per_second for env in settings.values()] for _ in range(5)]
+    for column, title in enumerate(settings):
+        changes = sorted(rates[column] / rates[0] - 1 for rates in rounds)
+        rate = statistics.median(rates[column] for rates in rounds)
+        yield (
+            title,
+            f"{rate:,.0f} a second ({statistics.median(changes):+.0%}; {changes[0]:+.0%} to {changes[-1]:+.0%})",
+        )
 
 
 @contextmanager
