@@ -33,7 +33,7 @@ async def follow_an_order_through_a_crash(rig, receiver, endpoint, monkeypatch):
     async def span(name, parent, **fields):
         return await receiver.one(name=name, trace_id=trace_id, parent_id=parent.id, **fields)
 
-    commands, settlements = f"{rig.name}.commands", f"{rig.name}.settlements"
+    commands = f"{rig.name}.commands"
     sent = await span(f"send {commands}", await receiver.one(name="checkout"), kind="PRODUCER")
     process = await span(f"process {commands}", sent, kind="CONSUMER", service=rig.name)
     record = {
@@ -54,8 +54,8 @@ async def follow_an_order_through_a_crash(rig, receiver, endpoint, monkeypatch):
         "onceward.disposition": "applied",
         "onceward.outcome": "succeeded",
     }
-    for name in ("prefix", "commit", f"send {settlements}"):
-        await span(name, process)
+    await span("prefix", process)
+    assert process.events == ["committed", "answered"]
     await span("own work", await span("handler order", process))
 
     await eventually((rig.folder / "charging").exists)
@@ -68,8 +68,9 @@ async def follow_an_order_through_a_crash(rig, receiver, endpoint, monkeypatch):
     assert closure.attributes["onceward.disposition"] == "not_applied"
     assert closure.attributes["onceward.basis"] == "reconcile"
     assert closure.attributes["onceward.lease.epoch"] == 2
-    for name in ("reconcile", "on_settled", "commit", f"send {settlements}"):
+    for name in ("reconcile", "on_settled"):
         await span(name, closure)
+    assert closure.events == ["committed", "answered"]
     await receiver.one(name="handler look", trace_id=trace_id, service="successor")
 
     await rig.read(at_least=3)

@@ -25,6 +25,7 @@ class Span:
     attributes: dict
     failed: bool
     service: str
+    events: list[str]
 
 
 class Receiver:
@@ -71,6 +72,7 @@ class Receiver:
                 plain(span.attributes),
                 span.status.code == trace_pb2.Status.STATUS_CODE_ERROR,
                 plain(resource.resource.attributes)["service.name"],
+                [event.name for event in span.events],
             )
             for resource in ExportTraceServiceRequest.FromString(body).resource_spans
             for scope in resource.scope_spans

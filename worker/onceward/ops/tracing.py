@@ -20,7 +20,6 @@ from .tracing_sampling import CarriedSpan, Gate, carried
 class Tracing:
     def __init__(self, tracer: trace.Tracer, broker: KafkaBroker) -> None:
         self.tracer = tracer
-        self.settlements = broker.topics["settlements"]
         self._commands = broker.topics["commands"]
         self._consumer = spans.operation("process", self._commands) | {"messaging.consumer.group.name": broker.group}
         gate = Gate(tracer)
@@ -99,18 +98,12 @@ class CommandSpan:
     def end(self) -> None:
         if not self._span.is_recording():
             return
-        tracer, topic = self._tracing.tracer, self._tracing.settlements
         if self._committed_ns:
-            tracer.start_span("commit", self._inside, start_time=self._staged_ns or None).end(self._committed_ns)
+            # Events, since nothing nests under these steps, and two more spans would nearly double the cost.
+            seconds = (self._committed_ns - (self._staged_ns or self._committed_ns)) / 1e9
+            self._span.add_event("committed", {"onceward.commit.seconds": seconds}, self._committed_ns)
             if self._is_answered():
-                # A client span, since the answer carries the context of the whole and not of this part.
-                tracer.start_span(
-                    f"send {topic}",
-                    self._inside,
-                    trace.SpanKind.CLIENT,
-                    spans.operation("send", topic),
-                    start_time=self._committed_ns,
-                ).end()
+                self._span.add_event("answered")
             self._describe_fate()
         self._span.end()
 
