@@ -16,6 +16,7 @@ from .postgres_pool import DATABASE_ERRORS, Pool
 CONNECTIONS = 6
 STATEMENT_SECONDS = 30
 RESET_SECONDS = 2
+_CONFLICTS = (asyncpg.DeadlockDetectedError, asyncpg.SerializationError)
 _COMMIT = f"SELECT * FROM journal.commit_batches({', '.join(f'${n + 1}' for n in range(len(Writes._fields)))})"
 # A held cursor is run at COMMIT, and this one fails: so a handler cannot commit without its disposition.
 _GUARD = (
@@ -118,9 +119,7 @@ class _Transaction:
             raise self._pool.translated(error, passing=True) from error
 
     def was_interrupted(self, error: BaseException) -> bool:
-        return self.connection.is_closed() or isinstance(
-            error, asyncpg.DeadlockDetectedError | asyncpg.SerializationError
-        )
+        return self.connection.is_closed() or isinstance(error, _CONFLICTS)
 
     def escape(self) -> BaseException | None:
         return None if self.connection.is_closed() or self.connection.is_in_transaction() else self._escaped()
@@ -141,7 +140,7 @@ class _Transaction:
             raise TransactionBrokenError("the handler caught an SQL error, which had aborted it") from None
         except asyncpg.InvalidCursorNameError:
             raise self._escaped() from None
-        except (asyncpg.DeadlockDetectedError, asyncpg.SerializationError) as error:
+        except _CONFLICTS as error:
             raise TransactionConflictError from error
         except DATABASE_ERRORS as error:
             translated = self._pool.translated(error)

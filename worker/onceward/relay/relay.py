@@ -204,7 +204,8 @@ class Relay:
         """What failed may be something that the decoder needs, so a held run's first record is tried again."""
         held = [cursor.held for cursor in self._progress.cursors.values() if cursor.held is not None]
         if not held:
-            return self._vitals.report(_DECODING, None)
+            self._vitals.report(_DECODING, None)
+            return
         if _DECODING not in self._vitals.outages:
             log.error("%s begins a run of failures.", _place(held[0].record), exc_info=held[0].failure)
         finding = f"Records from {_place(held[0].record)} on are held until the decoder works again."
@@ -216,7 +217,6 @@ class Relay:
                 if again.failure is None and again.retry_after is None:
                     self._progress.release(again.record.partition, 0, step)
             await self._carry_out(step)
-        return None
 
 
 def _place(record: SourceRecord) -> str:

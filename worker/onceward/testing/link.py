@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 
 class Link:
-    """This one never fails. A simulation's delays, drops and repeats what it carries."""
+    """This one never fails. A simulation's link delays, drops and repeats what it carries."""
 
     is_up = True
 
