@@ -54,8 +54,10 @@ class Question:
 async def overview(asked: Question) -> Values:
     span = asked.choice("span", SPANS) or "1h"
     buckets = await queries.throughput(asked.journal, SPANS[span])
+    # Taken together, or a sample that arrives during the queries would show in the chart and not in the total.
+    lag, lag_chart = asked.lag.latest, charts.lag(buckets, asked.lag.history, 3000 * SAMPLE_SECONDS)
     return {
-        "overview": await queries.overview(asked.journal, asked.lag.latest),
+        "overview": await queries.overview(asked.journal, lag),
         "latest": await queries.commands(asked.journal, limit=LATEST_SHOWN),
         "span": span,
         "spans": SPANS,
@@ -64,7 +66,7 @@ async def overview(asked: Question) -> Values:
         "is_estimate": any(bucket.is_estimate for bucket in buckets),
         "throughput": charts.throughput(buckets),
         "lag": asked.lag,
-        "lag_chart": charts.lag(buckets, asked.lag.history, 3000 * SAMPLE_SECONDS),
+        "lag_chart": lag_chart,
     }
 
 
