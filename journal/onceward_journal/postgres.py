@@ -23,6 +23,14 @@ _GUARD = (
     "DECLARE onceward_guard CURSOR WITH HOLD FOR "
     "SELECT ('a handler may not COMMIT; Onceward does that ' || pg_backend_pid())::integer"
 )
+# Deferred triggers run here, under the handler's own role and settings, and so cannot fail the COMMIT.
+_BEFORE_COMMIT = "CLOSE onceward_guard; SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; SET LOCAL ROLE NONE"
+# All that a handler can leave on its session. It follows AND CHAIN, since a pooler gives the session to another
+# client as soon as no transaction is open.
+_RESET = (
+    "SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES; "
+    "SELECT pg_advisory_unlock_all()"
+)
 
 
 class PostgresDriver:
@@ -130,12 +138,9 @@ class _Transaction:
     async def commit(self, writes: Writes) -> bool:
         try:
             async with asyncio.timeout(STATEMENT_SECONDS):
-                await self.connection.execute(
-                    f"CLOSE onceward_guard; SET LOCAL ROLE NONE; {_idle_limit(self._frozen_seconds)}"
-                )
+                await self.connection.execute(f"{_BEFORE_COMMIT}; {_idle_limit(self._frozen_seconds)}")
                 if not await self.connection.fetch(self._sql, *writes):
                     return False
-                await self._block.commit()
         except asyncpg.InFailedSQLTransactionError:
             raise TransactionBrokenError("the handler caught an SQL error, which had aborted it") from None
         except asyncpg.InvalidCursorNameError:
@@ -148,6 +153,13 @@ class _Transaction:
                 raise TransactionBrokenError(f"PostgreSQL raised {type(error).__name__}") from error
             self.connection.terminate()
             raise translated from error
+        try:
+            async with asyncio.timeout(STATEMENT_SECONDS):
+                await self.connection.execute(f"COMMIT AND CHAIN; {_RESET}")
+        except DATABASE_ERRORS as error:
+            # Either part may have failed, so the caller must read back whether it committed.
+            self.connection.terminate()
+            raise self._pool.translated(error, passing=True) from error
         self._committed = True
         return True
 
@@ -158,8 +170,8 @@ class _Transaction:
         with suppress(*DATABASE_ERRORS):
             async with asyncio.timeout(RESET_SECONDS):
                 if not self._committed:
-                    await self._block.rollback()
-                await self.connection.execute(self.connection.get_reset_query())
+                    await self.connection.execute(f"ROLLBACK AND CHAIN; {_RESET}")
+                await self._block.commit()
                 return
         # Closing is the one rollback that works in every state that a handler can leave behind.
         self.connection.terminate()
