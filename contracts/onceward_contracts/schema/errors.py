@@ -43,8 +43,12 @@ class InvalidDocumentError(OncewardError):
         return f"The document cannot be read as an entity: {self.reason}"
 
 
+class SchemaValidationError(OncewardError):
+    """The base of every error with which a schema refuses a command."""
+
+
 @dataclass(eq=False)
-class InvalidShapeError(OncewardError):
+class InvalidShapeError(SchemaValidationError):
     """A member of the payload is missing, unknown or of the wrong sort."""
 
     code = "INVALID_ENTITY_PAYLOAD"
@@ -59,7 +63,7 @@ class InvalidShapeError(OncewardError):
 
 
 @dataclass(eq=False)
-class UnknownEntityTypeError(OncewardError):
+class UnknownEntityTypeError(SchemaValidationError):
     code = "UNKNOWN_ENTITY_TYPE"
     entity_type: str
     declared: list[str]
@@ -70,7 +74,7 @@ class UnknownEntityTypeError(OncewardError):
 
 
 @dataclass(eq=False)
-class UnknownSectionError(OncewardError):
+class UnknownSectionError(SchemaValidationError):
     code = "UNKNOWN_SECTION"
     key: str
     entity_type: str
@@ -85,7 +89,7 @@ class UnknownSectionError(OncewardError):
 
 
 @dataclass(eq=False)
-class UnknownMetadataError(OncewardError):
+class UnknownMetadataError(SchemaValidationError):
     code = "UNKNOWN_METADATA_FIELD"
     key: str
     entity_type: str
@@ -100,7 +104,7 @@ class UnknownMetadataError(OncewardError):
 
 
 @dataclass(eq=False)
-class InvalidEnumValueError(OncewardError):
+class InvalidEnumValueError(SchemaValidationError):
     code = "INVALID_ENUM_VALUE"
     field: str
     value: str
@@ -119,7 +123,7 @@ class InvalidEnumValueError(OncewardError):
 
 
 @dataclass(eq=False)
-class InvalidFieldValueError(OncewardError):
+class InvalidFieldValueError(SchemaValidationError):
     code = "INVALID_FIELD_VALUE"
     field: str
     value: str
@@ -137,7 +141,7 @@ class InvalidFieldValueError(OncewardError):
 
 
 @dataclass(eq=False)
-class ReadOnlyFieldError(OncewardError):
+class ReadOnlyFieldError(SchemaValidationError):
     code = "READ_ONLY_FIELD"
     field: str
 
@@ -146,7 +150,7 @@ class ReadOnlyFieldError(OncewardError):
 
 
 @dataclass(eq=False)
-class SectionNotUpdatableError(OncewardError):
+class SectionNotUpdatableError(SchemaValidationError):
     code = "SECTION_NOT_UPDATABLE"
     section: str
     entity_type: str
@@ -157,7 +161,7 @@ class SectionNotUpdatableError(OncewardError):
 
 
 @dataclass(eq=False)
-class InvalidRelationshipTypeError(OncewardError):
+class InvalidRelationshipTypeError(SchemaValidationError):
     code = "INVALID_REL_TYPE"
     input: str
     allowed: list[RelationshipHint]
@@ -170,7 +174,7 @@ class InvalidRelationshipTypeError(OncewardError):
 
 
 @dataclass(eq=False)
-class InvalidRelationshipShapeError(OncewardError):
+class InvalidRelationshipShapeError(SchemaValidationError):
     code = "INVALID_REL_SHAPE"
     rel_type: str
     from_type: str
@@ -190,7 +194,7 @@ class InvalidRelationshipShapeError(OncewardError):
 
 
 @dataclass(eq=False)
-class EmbeddedHeadingError(OncewardError):
+class EmbeddedHeadingError(SchemaValidationError):
     code = "SECTION_CONTENT_INVALID"
     section: str
     embedded_heading: str
@@ -204,7 +208,7 @@ class EmbeddedHeadingError(OncewardError):
 
 
 @dataclass(eq=False)
-class ControlCharacterError(OncewardError):
+class ControlCharacterError(SchemaValidationError):
     code = "SECTION_CONTENT_INVALID"
     section: str
     control_char: str
@@ -219,7 +223,7 @@ class ControlCharacterError(OncewardError):
 
 
 @dataclass(eq=False)
-class SectionTooIntricateError(OncewardError):
+class SectionTooIntricateError(SchemaValidationError):
     code = "SECTION_CONTENT_INVALID"
     section: str
     reason: str
@@ -229,7 +233,7 @@ class SectionTooIntricateError(OncewardError):
 
 
 @dataclass(eq=False)
-class EmptyUndeclaredHeadingError(OncewardError):
+class EmptyUndeclaredHeadingError(SchemaValidationError):
     code = "EMPTY_UNDECLARED_HEADING"
     section: str
     heading: str
@@ -243,7 +247,7 @@ class EmptyUndeclaredHeadingError(OncewardError):
 
 
 @dataclass(eq=False)
-class UnterminatedFenceError(OncewardError):
+class UnterminatedFenceError(SchemaValidationError):
     """A code fence, or an HTML block of a sort that outlasts blank lines, is never closed."""
 
     code = "UNTERMINATED_FENCE"

@@ -65,10 +65,11 @@ def read_id(path: str, given: object) -> str:
 
 
 def read_title(path: str, given: object) -> str:
-    title = read_string(path, given).strip()
+    # Judged before it is trimmed, since Python counts several control characters as blank.
+    title = read_string(path, given)
     if not is_one_line(title):
         raise InvalidShapeError(path, "must be one line of text, not blank and without control characters")
-    return title
+    return title.strip()
 
 
 def object_schema(properties: Mapping[str, JsonSchema], required: Sequence[str] = ()) -> JsonSchema:
