@@ -12,7 +12,7 @@ from .errors import NIL_UUID, ValidationError
 from .limits import RECORD_BYTES_MAX
 from .members import BUILT_IN_KINDS, GateResponse, Kind, Principal
 from .problem import OncewardError, WireError, quote, suggest
-from .wire import COMMAND_MEMBERS, Outcome, read_command
+from .wire import COMMAND_MEMBERS, Outcome, dump_members, read_command
 
 
 class CommandID(str):
@@ -39,7 +39,7 @@ class DispositionKind(StrEnum):
 
     @classmethod
     def valid(cls, kind: object) -> bool:
-        return kind in tuple(cls)
+        return isinstance(kind, str) and kind in tuple(cls)
 
 
 def _check_mapping(command_id: object, runtime_command_id: object, kind: object) -> None:
@@ -50,14 +50,43 @@ def _check_mapping(command_id: object, runtime_command_id: object, kind: object)
         raise ValidationError("command_kind", f"must match {members.KIND_PATTERN.pattern}")
 
 
-def _wire_form(record: Any) -> dict[str, Any]:
+def _members_of(record: Any) -> dict[str, Any]:
     renamed = {"kind": "command_kind", "disposition": "disposition_kind"}
-    present = {
+    return {
         renamed.get(member.name, member.name): value
         for member in fields(record)
         if (value := getattr(record, member.name)) is not None
     }
-    wire: dict[str, Any] = jsontext.parse(jsontext.dump(present, "record", RECORD_BYTES_MAX))
+
+
+def _check_identity(record: Mapping[str, Any], kinds: Collection[str]) -> tuple[UUID, str, int]:
+    """The members that an admitted record's faults are sought in first. Gives its runtime id, kind and epoch."""
+    get = record.get
+    members.text_id("command_id", get("command_id"))
+    runtime_command_id = members.uuid("runtime_command_id", get("runtime_command_id"))
+    kind = members.identity("command_kind", get("command_kind"))
+    if kind not in BUILT_IN_KINDS and kind not in kinds:
+        raise members.unknown_kind(kind, BUILT_IN_KINDS.union(kinds))
+    lease_epoch = members.epoch("lease_epoch", get("lease_epoch"))
+    if kind == Kind.GATE_RESPONSE or get("attempt_id") is not None:
+        members.text_id("attempt_id", get("attempt_id"))
+    return runtime_command_id, kind, lease_epoch
+
+
+def _blamed(given: Mapping[str, Any], error: OncewardError) -> ValidationError:
+    """Names the first member that cannot be written alone. If each can, they are too large together."""
+    sizes = {}
+    for name in sorted(given, key=COMMAND_MEMBERS.index):
+        try:
+            jsontext.parse(raw := dump_members({name: given[name]}))
+        except OncewardError as own:
+            return ValidationError(name, f"cannot be sent. {own.prose().removesuffix('.')}")
+        sizes[name] = len(raw)
+    return ValidationError(max(sizes, key=sizes.__getitem__), f"cannot be sent. {error.prose().removesuffix('.')}")
+
+
+def _wire_form(record: Any) -> dict[str, Any]:
+    wire: dict[str, Any] = jsontext.load(jsontext.dump(_members_of(record), "record", RECORD_BYTES_MAX))
     return wire
 
 
@@ -129,14 +158,7 @@ class Admitted:
         """A validated record. `kinds` names the app's own, which pass beside the built-in five."""
         get = record.get
         members.known_members(record, COMMAND_MEMBERS)
-        members.identity("command_id", get("command_id"))
-        runtime_command_id = members.uuid("runtime_command_id", get("runtime_command_id"))
-        kind = members.identity("command_kind", get("command_kind"))
-        if kind not in BUILT_IN_KINDS and kind not in kinds:
-            raise members.unknown_kind(kind, BUILT_IN_KINDS.union(kinds))
-        lease_epoch = members.epoch("lease_epoch", get("lease_epoch"))
-        if kind == Kind.GATE_RESPONSE:
-            members.identity("attempt_id", get("attempt_id"))
+        runtime_command_id, kind, lease_epoch = _check_identity(record, kinds)
         session_id = get("session_id")
         # The session is optional here: an applier belongs to one already.
         command = read_command({**record, "session_id": "-" if session_id is None else session_id})
@@ -156,10 +178,22 @@ class Admitted:
         )
 
     def to_wire(self) -> dict[str, Any]:
-        return _wire_form(self)
+        """Raises `ValidationError` for a member that JSON cannot carry."""
+        given = _members_of(self)
+        try:
+            wire: dict[str, Any] = jsontext.parse_digits(dump_members(given))
+        except OncewardError as error:
+            raise _blamed(given, error) from error
+        return wire
 
     def validate(self, kinds: Collection[str] = ()) -> None:
-        self.from_wire(self.to_wire(), kinds)
+        self.checked(kinds)
+
+    def checked(self, kinds: Collection[str] = ()) -> dict[str, Any]:
+        """Its wire form, once it is known to be valid."""
+        _check_identity(_members_of(self), kinds)
+        self.from_wire(wire := self.to_wire(), kinds)
+        return wire
 
     def application(self) -> Application:
         return Application(self.command_id, self.runtime_command_id, self.lease_epoch, self.kind)
@@ -192,19 +226,22 @@ class Disposition:
     disposition_kind: DispositionKind | None = None
     outcome: Outcome | None = None
     result: Any = None
+    # On a success it concerns the result, the state or a hook.
+    error: WireError | None = None
 
 
 @dataclass(eq=False)
 class NotSucceededError(OncewardError):
-    """The command was recorded, and then refused or left in doubt. Repeating it runs nothing."""
+    """The command is recorded, and has not succeeded, or not yet. Repeating it runs nothing."""
 
     code = "NOT_SUCCEEDED"
     disposition: Disposition
     error: WireError
 
     def prose(self) -> str:
-        fate = "in doubt" if self.disposition.outcome is None else f"refused ({self.disposition.outcome})"
-        return f"The command {quote(self.disposition.command_id)} is {fate}. {self.error['message']}"
+        kind, outcome = self.disposition.disposition_kind, self.disposition.outcome
+        standing = f"{kind or 'refused'} ({outcome})" if outcome else "not settled"
+        return f"The command {quote(self.disposition.command_id)} is {standing}. {self.error['message']}"
 
     def details(self) -> dict[str, Any]:
         return {"disposition": _wire_form(self.disposition), "error": self.error}
@@ -253,7 +290,8 @@ class Applier(Protocol):
     async def apply(self, admitted: Admitted) -> Disposition:
         """Record the prefix, then apply the command, unless it is a duplicate.
 
-        An error does not mean that nothing was recorded: apply it again and read `duplicate`.
+        It returns only for a command that has succeeded. An error does not mean that nothing was recorded:
+        apply it again, and read the disposition that is returned or that `NotSucceededError` carries.
         """
 
 

@@ -36,6 +36,14 @@ class AttemptAbandonedError(OncewardError):
 
 
 @dataclass(eq=False)
+class RetryPendingError(OncewardError):
+    code = "RETRY_PENDING"
+
+    def prose(self) -> str:
+        return "Its last attempt has ended, and another is due."
+
+
+@dataclass(eq=False)
 class KilledItsWorkerError(OncewardError):
     code = "KILLED_ITS_WORKER"
     deaths: int

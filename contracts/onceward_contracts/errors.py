@@ -59,9 +59,10 @@ class UnencodableError(OncewardError):
     code = "UNENCODABLE"
     what: str
     reason: str
+    path: str
 
     def prose(self) -> str:
-        return f"The {self.what} cannot be written as JSON: {self.reason}."
+        return f"The {self.what} cannot be written as JSON: {quote(self.path)} {self.reason}."
 
 
 @dataclass(eq=False)
@@ -131,12 +132,15 @@ class MappingConflictError(OncewardError):
         self.__cause__ = self.cause
 
     def prose(self) -> str:
-        subject = f"The command id {quote(self.command_id)} is recorded at sequence {self.sequence}"
+        subject = f"The command id {quote(self.command_id)} is recorded"
+        subject += f" at sequence {self.sequence}" if self.sequence else ""
         if self.cause is not None:
             return (
                 f"{subject}, but that record cannot be read ({type(self.cause).__name__}). "
                 "Nothing was applied. Run `onceward verify` on the journal."
             )
+        if self.differs == ["principal"]:
+            return f"{subject} for another tenant. Give each tenant its own session ids, as with a prefix."
         return (
             f"{subject} as {quote(self.durable_kind)} with the runtime id {self.durable_runtime_id}. "
             f"This delivery ({quote(self.kind)}, {self.runtime_command_id}) differs in "

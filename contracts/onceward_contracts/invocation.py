@@ -1,13 +1,15 @@
 """What a handler returns or raises, and what an error proves about the work behind it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, SupportsFloat
 
 from . import jsontext
 from .limits import DELAY_SECONDS_MAX, ERROR_BYTES_MAX
-from .problem import OncewardError, WireError, choices, quote, suggest
+from .problem import CopyableError, OncewardError, WireError, choices, quote, suggest
 
 
 class FailureKind(StrEnum):
@@ -33,7 +35,7 @@ class InvalidFailureError(OncewardError):
         return f"This Failure proves nothing: {self.reason}"
 
 
-class Failure(Exception):
+class Failure(CopyableError):
     """States the evidence for a whole call. Whatever failed inside `cause` cannot override `kind`."""
 
     # For a subclass that never calls this `__init__`.
@@ -73,6 +75,19 @@ def outermost_failure(error: BaseException | None) -> Failure | None:
     return None
 
 
+def holds_failure(error: BaseException) -> bool:
+    """Whether a `Failure` stands anywhere among an error's causes, in a group of several too."""
+    seen, unseen = set(), [error]
+    while unseen:
+        if id(error := unseen.pop()) not in seen:
+            seen.add(id(error))
+            if isinstance(error, Failure):
+                return True
+            unseen += error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+            unseen += [] if error.__cause__ is None else [error.__cause__]
+    return False
+
+
 def classify_failure(error: BaseException | None) -> FailureKind:
     """What `error` proves. No kind gives leave to try again."""
     if error is None:
@@ -87,7 +102,7 @@ def classify_failure(error: BaseException | None) -> FailureKind:
     return FailureKind(failure.kind)
 
 
-class Refuse(Exception):
+class Refuse(CopyableError):
     """Declines a command, having done nothing. The code, message and details are published."""
 
     def __init__(self, code: str, message: str, details: Mapping[str, Any] | None = None) -> None:
@@ -99,20 +114,24 @@ class Refuse(Exception):
         return f"{self.error['code']}: {self.error['message']}"
 
 
-class Retry(Exception):
+class Retry(CopyableError):
     """Says that nothing happened, and asks to run again under the same key in `after` seconds."""
 
     after = 1.0
 
-    def __init__(self, after: float = 1.0) -> None:
+    def __init__(self, after: float | timedelta = 1.0) -> None:
         super().__init__(after)
         self.after = checked_delay(after, "after")
 
 
-def checked_delay(seconds: float, name: str) -> float:
-    if not 0 <= seconds <= DELAY_SECONDS_MAX:
-        raise ValueError(f"{name} must be from 0 to {DELAY_SECONDS_MAX:,} seconds, not {seconds!r}")
-    return float(seconds)
+def checked_delay(delay: float | timedelta, name: str) -> float:
+    """In seconds. One that was worked out from a time that has just passed is zero."""
+    seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
+    if isinstance(seconds, bool) or not isinstance(seconds, SupportsFloat):
+        raise TypeError(f"{name} must be a number of seconds or a timedelta, not {type(delay).__name__}")
+    if not -math.inf < float(seconds) <= DELAY_SECONDS_MAX:
+        raise ValueError(f"{name} must be finite, and at most {DELAY_SECONDS_MAX:,} seconds, not {seconds!r}")
+    return max(0.0, float(seconds))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,27 +1,29 @@
 """JSON that never changes a value silently: orjson, with its lossy corners turned into errors."""
 
-import dataclasses
+import decimal
 import json
 import math
 from decimal import Decimal
+from enum import Enum
+from functools import partial
 from typing import Any
 
 import orjson
-from pydantic_core import to_jsonable_python
 
-from .errors import InexactNumberError, MalformedRecordError, TooDeepError, TooLargeError, UnencodableError
+from . import digits
+from .errors import MalformedRecordError, TooDeepError, TooLargeError, UnencodableError
+from .forms import DEPTH_MAX, form_of
 from .limits import NESTING_MAX, RECORD_BYTES_MAX
-from .problem import clip
+from .problem import clip, path_of
+from .roundtrip import ChangedError
 
 load = orjson.loads
 
-_ORJSON_DUMP_DEPTH = 254
 # Up to here, counting brackets is quicker than measuring the depth.
 _COUNTED_BYTES_MAX = 4000
-_OUTLINE = bytes.maketrans(b"123456789.E", b"0000000000e")
-# A double keeps any 15 digits, and only a three-digit exponent can underflow it.
-_LONG_NUMBER = b"0" * 16
-_TINY_NUMBER = b"0e-000"
+# orjson would drop private fields, round odd time zones, and miss the order of an OrderedDict.
+_LEFT_TO_FORMS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+_UNROUNDED = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 
 
 def parse(raw: bytes | None) -> Any:
@@ -40,17 +42,14 @@ def parse(raw: bytes | None) -> Any:
     if size > _COUNTED_BYTES_MAX or (size > 2 * NESTING_MAX and raw.count(b"[") + raw.count(b"{") > NESTING_MAX):
         _check_nesting(value)
     # What is written back as it came has lost nothing, and that is quicker to see than a long number.
-    if orjson.dumps(value) == raw:
-        return value
-    outline = raw.translate(_OUTLINE)
-    if outline.find(_LONG_NUMBER) >= 0 or outline.find(_TINY_NUMBER) >= 0:
-        _NUMBER_CHECKER.decode(raw.decode())
+    if orjson.dumps(value) != raw:
+        digits.refuse_inexact(raw)
     return value
 
 
 def _check_nesting(value: Any) -> None:
     # orjson measures depth far faster than a walk would: use up all but the allowed levels.
-    for _ in range(_ORJSON_DUMP_DEPTH - NESTING_MAX):
+    for _ in range(DEPTH_MAX - NESTING_MAX):
         value = [value]
     try:
         orjson.dumps(value)
@@ -58,44 +57,58 @@ def _check_nesting(value: Any) -> None:
         raise TooDeepError(NESTING_MAX) from None
 
 
-def _check_integer(text: str) -> None:
-    if len(text) > 20 or not -(2**63) <= int(text) < 2**64:
-        raise InexactNumberError(clip(text))
+def parse_digits(raw: bytes | None) -> Any:
+    """`parse`, for JSON that is to be passed on: each number keeps its digits."""
+    value = parse(raw)
+    return digits.load_digits(raw) if raw and digits.may_have_fractions(raw) else value
 
 
-def _check_fraction(text: str) -> None:
-    number = float(text)
-    if text == repr(number):
-        return
+def dump(value: object, what: str, bytes_max: int, sparse: bool = False) -> bytes:
+    """Write a value from an app's code, or raise `UnencodableError` with the place that would not arrive as it is.
+
+    `sparse` also leaves out the defaults that nobody set, for a reader that has the value's class.
+    """
     try:
-        # Seventeen digits is how C, among others, spells a double.
-        exact = Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.17g}"), Decimal(number))
-    except ArithmeticError:
-        exact = False
-    if not exact:
-        raise InexactNumberError(clip(text))
-
-
-_NUMBER_CHECKER = json.JSONDecoder(parse_int=_check_integer, parse_float=_check_fraction)
-
-
-def dump(value: object, what: str, bytes_max: int) -> bytes:
-    """Write a value from an app's code. Models, dataclasses, dates and decimals take their JSON form."""
-    try:
-        text = orjson.dumps(value, _jsonable)
-    except orjson.JSONEncodeError as error:
-        raise UnencodableError(what, str(error)) from error
+        text = orjson.dumps(value, _sparse_form if sparse else _full_form, _LEFT_TO_FORMS)
+        # orjson writes NaN and the infinities as null.
+        is_sound = len(text) > bytes_max or text.find(b"null") < 0 or load(text) == value or not _has_non_finite(value)
+    except Exception:
+        is_sound = False
+    if not is_sound:
+        text = _dump_slowly(value, what, sparse)
     if len(text) > bytes_max:
         raise TooLargeError(what, len(text), bytes_max)
-    # orjson writes NaN and the infinities as null.
-    try:
-        is_lossy = text.find(b"null") >= 0 and orjson.loads(text) != value and _has_non_finite(value)
-    except Exception as error:
-        # The check runs the value's own code.
-        raise UnencodableError(what, f"reading it raised {type(error).__name__}") from error
-    if is_lossy:
-        raise UnencodableError(what, "it holds NaN or an infinity")
     return b"%b" % text
+
+
+def _dump_slowly(value: object, what: str, sparse: bool) -> bytes:
+    """orjson does not say where it failed, so this walks the whole value."""
+    # A command's members are named as they are on the wire.
+    root = "" if what == "command" else what.rpartition(" ")[2]
+    try:
+        return digits.text_of(form_of(value, sparse))
+    except ChangedError as error:
+        raise UnencodableError(what, error.reason, clip(path_of(root, error.place))) from error.__cause__
+    except orjson.JSONEncodeError:
+        raise UnencodableError(what, f"nests more than {DEPTH_MAX} levels deep", root) from None
+
+
+def _form(sparse: bool, value: object) -> object:
+    return digits.as_written(value) if isinstance(value, digits.Digits) else form_of(value, sparse)
+
+
+_full_form, _sparse_form = partial(_form, False), partial(_form, True)
+
+
+def _has_non_finite(value: object) -> bool:
+    """Looks only where orjson wrote by itself."""
+    if type(value) is float:
+        return not math.isfinite(value)
+    if type(value) is dict:
+        return any(map(_has_non_finite, value.values()))
+    if type(value) is list or type(value) is tuple:
+        return any(map(_has_non_finite, value))
+    return isinstance(value, Enum) and _has_non_finite(value.value)
 
 
 def encode(value: object) -> bytes:
@@ -104,34 +117,13 @@ def encode(value: object) -> bytes:
     return b"%b" % orjson.dumps(value)
 
 
-def _jsonable(value: object) -> Any:
-    return to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
-
-
-def _has_non_finite(value: object) -> bool:
-    if value is None or isinstance(value, str | int):
-        return False
-    if isinstance(value, float):
-        return not math.isfinite(value)
-    if isinstance(value, dict):
-        return any(map(_has_non_finite, value.values()))
-    if isinstance(value, list | tuple):
-        return any(map(_has_non_finite, value))
-    if hasattr(value, "model_dump"):
-        return _has_non_finite(value.model_dump())
-    if dataclasses.is_dataclass(value):
-        # orjson leaves the private fields out.
-        names = [field.name for field in dataclasses.fields(value) if not field.name.startswith("_")]
-        return any(_has_non_finite(getattr(value, name)) for name in names)
-    return _has_non_finite(_jsonable(value))
-
-
 def canonical(value: object) -> bytes:
     """One spelling for equal JSON: members sorted, and 1.0 written as 1."""
-    plain = json.loads(orjson.dumps(value), parse_float=_whole_if_possible)
+    plain = json.loads(digits.text_of(value), parse_float=_normal_number)
     return orjson.dumps(plain, option=orjson.OPT_SORT_KEYS)
 
 
-def _whole_if_possible(text: str) -> float:
-    number = float(text)
-    return int(number) if number.is_integer() and abs(number) < 2**63 else number
+def _normal_number(text: str) -> int | orjson.Fragment:
+    number = Decimal(text).normalize(_UNROUNDED)
+    is_whole = number == number.to_integral_value() and -(2**63) <= number < 2**64
+    return int(number) if is_whole else orjson.Fragment(str(number))

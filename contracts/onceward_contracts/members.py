@@ -30,6 +30,7 @@ class Kind(StrEnum):
 
 
 BUILT_IN_KINDS = frozenset(kind.value for kind in Kind)
+KINDS_WITHOUT_METADATA = (Kind.INTERRUPT, Kind.GATE_RESPONSE, Kind.RESTORE)
 KIND_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:/-]{0,127}")
 PRINCIPAL_KINDS = ("actor", "service")
 SOURCE_KINDS = ("user", "policy", "model", "classifier")
@@ -102,6 +103,11 @@ def identity(name: str, value: object, part: str = "") -> str:
         where = f"at {quote(part)} " if part else ""
         raise ValidationError(name, f"{where}must have 1 to {limits.ID_BYTES_MAX} bytes of UTF-8, not {size}")
     return value
+
+
+def text_id(name: str, value: object) -> str:
+    """An id that an app's code gives, as it stands on the wire."""
+    return identity(name, str(value) if isinstance(value, UUID) else value)
 
 
 def uuid(name: str, value: object, part: str = "") -> UUID:
@@ -189,7 +195,7 @@ def metadata(kind: str, value: object) -> dict[str, str] | None:
     name = "metadata"
     if value is None or value == {}:
         return None
-    if kind in BUILT_IN_KINDS and kind not in (Kind.CREATE, Kind.INPUT):
+    if kind in KINDS_WITHOUT_METADATA:
         raise _forbidden(name, kind, "'create', 'input' and an app's own kinds")
     if not isinstance(value, dict):
         raise _mistyped(name, "an object", value)

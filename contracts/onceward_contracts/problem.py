@@ -18,8 +18,22 @@ class WireError(TypedDict):
     details: dict[str, Any]
 
 
+class CopyableError(Exception):
+    """Survives `copy` and `pickle`, which would otherwise call `__init__` with whatever `args` holds."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revive, (type(self), self.args, getattr(self, "cause", None)), vars(self)
+
+
+def _revive(cls: type[BaseException], args: tuple[Any, ...], cause: object) -> BaseException:
+    error = cls.__new__(cls, *args)
+    if isinstance(cause, BaseException):
+        error.__cause__ = cause
+    return error
+
+
 @dataclasses.dataclass(eq=False)
-class OncewardError(Exception):
+class OncewardError(CopyableError):
     """The base of Onceward's errors. A subclass is a dataclass whose fields are its details."""
 
     code: ClassVar[str]
@@ -62,6 +76,19 @@ def clip(text: str) -> str:
 def quote(text: str) -> str:
     """A user's text inside prose: clipped, quoted, and with its control characters escaped."""
     return repr(clip(text))
+
+
+def path_of(root: str, place: Iterable[object]) -> str:
+    """A place in a value, as in `payload.lines[0]["unit price"]`."""
+    path = root + "".join(map(_step, place))
+    return (path if root else path.removeprefix(".")).encode(errors="backslashreplace").decode()
+
+
+def _step(step: object) -> str:
+    if isinstance(step, int):
+        return f"[{step}]"
+    name = str(step)
+    return f".{clip(name)}" if name.isidentifier() else f"[{json.dumps(clip(name), ensure_ascii=False)}]"
 
 
 def suggest(given: str, allowed: Iterable[str]) -> str | None:

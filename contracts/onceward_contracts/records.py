@@ -23,6 +23,7 @@ HOLD = "hold"  # a settled command whose change to the session is missing
 PARKED = "parked"  # a delivery that waits for one of the above; the only kind not loaded with its session
 BACKLOG = "backlog"  # says that the session has parked deliveries
 TIMER = "timer"  # a follow-up command that is not yet due
+UNREADABLE = "unreadable"  # any of the others, set aside since its body is damaged; an attempt keeps its command's key
 MEMORY = "memory"  # an extension's own state: never due, and erased with the session's
 
 
@@ -33,6 +34,8 @@ class Envelope(Struct, array_like=True, gc=False):
     key: bytes | None = None
     source: Source | None = None
     trace: Headers = ()
+    # What its payload's `default_factory` fields drew when it was first read.
+    drawn: bytes | None = None
 
 
 class Message(Struct, array_like=True, gc=False):
@@ -43,6 +46,12 @@ class Message(Struct, array_like=True, gc=False):
     value: bytes | None
     headers: Headers = ()
     partition: int | None = None
+
+
+class Timer(Message):
+    """A message that is not yet due. Of a session's that are due together, the lowest `order` goes first."""
+
+    order: tuple[int, ...] = ()
 
 
 class Step(Struct, array_like=True, gc=False):
@@ -157,5 +166,8 @@ _decoders: dict[Any, msgspec.msgpack.Decoder[Any]] = {}
 
 def unpack(body: bytes, shape: type[Stored]) -> Stored:
     decoder = _decoders.get(shape) or _decoders.setdefault(shape, msgspec.msgpack.Decoder(shape))
-    stored: Stored = decoder.decode(body)
+    try:
+        stored: Stored = decoder.decode(body)
+    except UnicodeDecodeError as error:
+        raise UnreadableError("it holds text that is not UTF-8") from error
     return stored

@@ -12,7 +12,7 @@ _NO_DEBTS: Mapping[str, Debt] = MappingProxyType({})
 class Session:
     """The journal's rows for one session, with all that has been staged on top."""
 
-    __slots__ = ("debts", "holds", "home", "id", "key", "sequence", "state")
+    __slots__ = ("debts", "holds", "home", "id", "key", "sequence", "state", "timers_set")
 
     def __init__(
         self, session_id: str, home: int, sequence: int = 0, state: bytes = b"", debts: Iterable[Debt] = ()
@@ -24,6 +24,8 @@ class Session:
         self.state = state
         self.debts: dict[str, dict[str, Debt]] = {}
         self.holds = 0
+        # Since it was loaded. It orders the timers that are set at one place in the sequence.
+        self.timers_set = 0
         for debt in debts:
             self.add(debt)
 
@@ -49,7 +51,9 @@ class Session:
         return True
 
     def copy(self) -> "Session":
-        return Session(self.id, self.home, self.sequence, self.state, self.all_debts())
+        copy = Session(self.id, self.home, self.sequence, self.state, self.all_debts())
+        copy.timers_set = self.timers_set
+        return copy
 
     def restore(self, copy: "Session") -> None:
         self.sequence, self.state, self.debts, self.holds = copy.sequence, copy.state, copy.debts, copy.holds
@@ -58,7 +62,7 @@ class Session:
 class Changes:
     """What an app's code did to its session, encoded already, and not yet staged."""
 
-    __slots__ = ("after_commit", "debts", "events", "forgets", "history", "sends", "size", "timers_added")
+    __slots__ = ("after_commit", "debts", "events", "forgets", "history", "sends", "size", "stops_turn", "timers_added")
 
     def __init__(self) -> None:
         self.events: list[tuple[str, bytes]] = []
@@ -67,6 +71,7 @@ class Changes:
         self.debts: dict[tuple[str, str], Debt | None] = {}
         self.history: list[bytes] = []
         self.forgets = False
+        self.stops_turn = False
         self.after_commit: list[Callable[[], object]] = []
         self.size = 0
         self.timers_added = 0

@@ -102,12 +102,38 @@ def decode_command(raw: bytes | None) -> Command:
     return read_command(jsontext.parse(raw))
 
 
-def encode_command(record: Mapping[str, object]) -> bytes:
-    """The bytes of a command. One that no worker would accept raises here instead."""
+def decode_with_digits(raw: bytes | None) -> Command:
+    """For a reader of decimals: each number keeps the digits that its producer wrote."""
+    return read_command(jsontext.parse_digits(raw))
+
+
+def command_record(
+    session_id: object, command_id: object, kind: object, payload: object, others: Mapping[str, object]
+) -> dict[str, object]:
+    """The wire form of a sender's arguments."""
+    if "command_kind" in others:
+        raise ValidationError("command_kind", "is given twice: here it is the argument `kind`")
+    return {**others, "session_id": session_id, "command_id": command_id, "command_kind": kind, "payload": payload}
+
+
+def dump_members(record: Mapping[str, object]) -> bytes:
+    """The JSON of a command's members, or of some of them."""
     present = {name: value for name, value in record.items() if value is not None}
-    raw = jsontext.dump(present, "command", RECORD_BYTES_MAX)
-    decode_command(raw)
-    return raw
+    if not _PLAIN_MEMBERS.issuperset(record):
+        members.known_members(record, COMMAND_MEMBERS)
+        for name, value in present.items():
+            if isinstance(value, Principal | GateResponse):
+                present[name] = {member.name: getattr(value, member.name) for member in fields(value)}
+        if "blocks" in present:
+            # In full, since a block is known by its `type`, which is often a default.
+            present |= jsontext.parse_digits(jsontext.dump({"blocks": present["blocks"]}, "command", RECORD_BYTES_MAX))
+    return jsontext.dump(present, "command", RECORD_BYTES_MAX, sparse=True)
+
+
+def encode_command(record: Mapping[str, object]) -> tuple[bytes, Command]:
+    """The bytes of a command, and what a worker reads in them. One that no worker would accept raises here."""
+    raw = dump_members(record)
+    return raw, decode_command(raw)
 
 
 def legible_ids(raw: bytes | None) -> tuple[str | None, str | None]:

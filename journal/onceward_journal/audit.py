@@ -11,7 +11,7 @@ PAGE_ROWS = 1000
 # Larger bodies are left out of their page and read a few at a time, so that a page stays small.
 SMALL_BYTES = 8000
 LARGE_PER_PAGE = 8
-_OPEN_KINDS = "('attempt', 'retry', 'doubt')"
+_OPEN_KINDS = "('attempt', 'retry', 'doubt', 'unreadable')"
 
 
 async def command_count(journal: Journal) -> int:

@@ -59,7 +59,7 @@ async def test_a_timer_can_be_cancelled_until_it_fires():
 
 async def test_too_many_timers_or_an_impossible_delay_refuse_the_command():
     async with Harness(app) as worker:
-        for delays, code in (([1] * (limits.TIMERS_MAX + 1), "TOO_LARGE"), ([1, -1], "HANDLER_FAILED")):
+        for delays, code in (([1] * (limits.TIMERS_MAX + 1), "TOO_LARGE"), ([1, 1e12], "HANDLER_FAILED")):
             answer = await worker.call("s", "plan", delays)
             assert (answer.outcome, answer.error["code"]) == ("not_executed", code)
         await worker.advance(5)

@@ -4,8 +4,10 @@ import asyncio
 from contextlib import asynccontextmanager
 from uuid import UUID, uuid5
 
+import pytest
+
 from onceward import App, Refuse
-from onceward_contracts import Admitted, Closure
+from onceward_contracts import Admitted, Closure, NotSucceededError
 from onceward_contracts.records import Record, unpack
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import open_journal
@@ -24,6 +26,13 @@ def admitted(command_id, epoch, kind="note", attempt_id="try-1", **members):
 
 def closure(command_id, epoch, kind="note", attempt_id="try-1"):
     return Closure(command_id, runtime_id(command_id), kind, attempt_id, epoch)
+
+
+async def unsuccessful(applying):
+    """The disposition of a command that has not succeeded."""
+    with pytest.raises(NotSucceededError) as raised:
+        await applying
+    return raised.value.disposition
 
 
 class Depot:

@@ -19,7 +19,7 @@ from onceward_contracts import (
     UnknownKindError,
 )
 from onceward_journal import JournalUnavailableError
-from tests.seam.ledger_app import Depot, admitted, runtime_id
+from tests.seam.ledger_app import Depot, admitted, runtime_id, unsuccessful
 
 
 async def test_an_accepted_command_has_one_prefix_and_one_disposition(depot):
@@ -112,7 +112,7 @@ async def test_a_declined_command_is_refused_and_still_has_its_prefix(depot):
     async with depot.open() as session:
         with pytest.raises(NotSucceededError, match="The depot is closing") as raised:
             await session.apply(admitted("c", 1, payload="decline"))
-        again = await session.apply(admitted("c", 1, payload="decline"))
+        again = await unsuccessful(session.apply(admitted("c", 1, payload="decline")))
     assert raised.value.disposition.prefix_sequence == again.prefix_sequence == 1
     assert (again.duplicate, [record.disposition for record in await depot.records()]) == (True, ["refused"])
 
@@ -147,7 +147,7 @@ async def test_a_lost_lease_answers_nothing_and_its_doubt_holds_the_session(depo
     async with depot.open() as session:
         with pytest.raises(SessionHeldError):
             await session.apply(admitted("next", 2))
-        again = await session.apply(admitted("c", 2, "ship"))
+        again = await unsuccessful(session.apply(admitted("c", 2, "ship")))
         assert (again.duplicate, again.disposition_kind) == (True, None)
     with pytest.raises(LeaseLostError):
         await session.apply(admitted("next", 2))

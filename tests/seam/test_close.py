@@ -12,7 +12,7 @@ from onceward_contracts import (
     MappingConflictError,
 )
 from onceward_journal import JournalUnavailableError
-from tests.seam.ledger_app import SESSION, admitted, closure, runtime_id
+from tests.seam.ledger_app import SESSION, admitted, closure, runtime_id, unsuccessful
 
 
 async def dispositions(depot):
@@ -37,7 +37,7 @@ async def test_a_prefix_with_no_effect_is_closed_once_and_for_good(depot):
     async with depot.open() as successor:
         result = await successor.close_attempt(closure("c", 1, "slow_note"))
         assert await successor.close_attempt(closure("c", 1, "slow_note")) == replace(result, appended=False)
-        late = await successor.apply(admitted("c", 2, "slow_note"))
+        late = await unsuccessful(successor.apply(admitted("c", 2, "slow_note")))
     (record,) = await depot.records()
     assert result == ClosureResult(record.sequence, appended=True)
     assert (record.disposition, record.lease_epoch, record.attempt_epoch, record.prefix_sequence) == (
@@ -55,7 +55,7 @@ async def test_what_other_commands_did_does_not_count(depot, payload):
         await session.apply(admitted("other", 1, payload=payload))
     async with depot.open() as successor:
         assert (await successor.close_attempt(closure("c", 1))).appended
-        assert (await successor.apply(admitted("c", 2))).duplicate
+        assert (await unsuccessful(successor.apply(admitted("c", 2)))).duplicate
     assert await dispositions(depot) == {"other": "applied", "c": "not_applied"}
     assert depot.heard == [str(runtime_id("other"))]
 

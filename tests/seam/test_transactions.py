@@ -13,7 +13,7 @@ from onceward_contracts import LeaseLostError, NotSucceededError
 from onceward_journal import JournalUnavailableError
 from onceward_journal.postgres import _Transaction
 from tests.rig import eventually
-from tests.seam.ledger_app import Depot, admitted
+from tests.seam.ledger_app import Depot, admitted, unsuccessful
 
 
 class Bank(Depot):
@@ -128,7 +128,8 @@ async def test_a_deadlock_is_run_again_even_with_no_retries(bank):
 
     bank.then = cross_locks
     async with bank.open("a") as first, bank.open("b") as second:
-        await asyncio.gather(first.apply(admitted("a", 1, "pay")), second.apply(admitted("b", 1, "pay")))
+        both = first.apply(admitted("a", 1, "pay")), second.apply(admitted("b", 1, "pay"))
+        assert NotSucceededError in map(type, await asyncio.gather(*both, return_exceptions=True))
         records = await bank.settled(2)
     assert ([record.disposition for record in records], await bank.rows()) == (["applied"] * 2, ["a", "b"])
     assert bank.runs > 2
@@ -141,7 +142,7 @@ async def test_a_lost_connection_is_not_the_handlers_failure(bank):
 
     bank.then = die_once
     async with bank.open() as session:
-        await session.apply(admitted("c", 1, "pay"))
+        assert (await unsuccessful(session.apply(admitted("c", 1, "pay")))).outcome is None
         (record,) = await bank.settled()
     assert (record.disposition, record.result, await bank.rows(), bank.runs) == ("applied", b"1", ["c"], 2)
 
@@ -159,7 +160,8 @@ async def test_a_commit_with_no_reply_is_read_back(bank, monkeypatch, landed):
 
     monkeypatch.setattr(_Transaction, "commit", lose_the_reply)
     async with bank.open() as session:
-        await session.apply(admitted("c", 1, "pay"))
+        applying = session.apply(admitted("c", 1, "pay"))
+        await (applying if landed else unsuccessful(applying))
         (record,) = await bank.settled()
     assert (record.result, await bank.rows(), bank.runs) == (b"1", ["c"], 1 if landed else 2)
 

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 import pydantic
@@ -12,13 +12,14 @@ import pydantic
 from onceward_contracts import Provider
 from onceward_contracts.members import BUILT_IN_KINDS, KIND_PATTERN
 from onceward_contracts.problem import choices, quote, suggest
-from onceward_contracts.records import Effects
+from onceward_contracts.records import Effects, Envelope
 from onceward_contracts.rules.modes import MODES
-from onceward_contracts.wire import Command
+from onceward_contracts.wire import Command, decode_with_digits
 
-from .core.program import Callee, Handler, Program
+from .core.program import Callee, Handler, Program, Read
 from .errors import SetupError
 from .payloads import Shape
+from .payloads.drawn import read_alike
 from .settings import check_app_name, check_topic_name
 
 if TYPE_CHECKING:
@@ -267,14 +268,19 @@ def _check_choice(name: str, given: str, allowed: list[Any]) -> None:
         raise SetupError(f"{name}={given!r} is unknown. {choices(allowed, suggest(str(given), allowed))}")
 
 
-def _reader(payload: Check | None, metadata: Check | None) -> Callable[[Command], Any] | None:
+def _reader(payload: Check | None, metadata: Check | None) -> Read | None:
     if payload is None and metadata is None:
         return None
+    has_decimals = isinstance(payload, Shape) and payload.has_decimals
+    draws_defaults = isinstance(payload, Shape) and payload.draws_defaults
 
-    def read(command: Command) -> Any:
+    def read(command: Command, envelope: Envelope) -> Any:
         if metadata is not None:
             metadata.check(command.metadata or {})
-        return command.payload if payload is None else payload.check(command.payload)
+        if payload is None:
+            return command.payload
+        value = decode_with_digits(envelope.raw).payload if has_decimals else command.payload
+        return read_alike(partial(payload.check, value), envelope) if draws_defaults else payload.check(value)
 
     return read
 

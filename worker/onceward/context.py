@@ -1,28 +1,59 @@
 """What a handler is given, and the record of what it does with it."""
 
+import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from datetime import datetime, timedelta
+from hashlib import blake2s
+from typing import Any, NamedTuple
+from uuid import UUID
 
 from onceward_contracts import jsontext, limits, members
-from onceward_contracts.errors import TooLargeError, UnencodableError
+from onceward_contracts.errors import TooLargeError, UnencodableError, ValidationError
 from onceward_contracts.invocation import checked_delay
 from onceward_contracts.members import Principal
-from onceward_contracts.records import TIMER, Attempt, Debt, Message, pack
+from onceward_contracts.records import TIMER, Attempt, Debt, Message, Timer, pack
 from onceward_contracts.session import Changes, Session
-from onceward_contracts.wire import Command, Headers, encode_command
+from onceward_contracts.wire import Command, Headers, command_record, encode_command
 
 # Room for the rest of an event: two ids, escaped at worst, and the member names.
 _EVENT_DATA_BYTES_MAX = limits.RECORD_BYTES_MAX - 4096
 _TOO_LATE = "ctx cannot be used once its handler has returned, since nothing done to it then would be saved"
 
 
+class FollowUp(NamedTuple):
+    """A command that an app's code has sent. `is_named` if that code chose its id."""
+
+    raw: bytes
+    command: Command
+    due_ms: int | None
+    is_named: bool
+
+    @property
+    def timer_key(self) -> str:
+        # A chosen id may hold anything, and may stand for a command in each of many sessions.
+        command_id = self.command.command_id
+        return _named_stem(command_id) + _digest(self.raw) if self.is_named else command_id
+
+
+def _named_stem(command_id: str) -> str:
+    return _digest(command_id.encode(errors="surrogatepass")) + ":"
+
+
+def _digest(raw: bytes) -> str:
+    return blake2s(raw, digest_size=12).hexdigest()
+
+
 class Scope:
     """Collects what an app's code emits and sends. Each value is encoded at once, so a bad one raises there."""
 
-    __slots__ = ("_changes", "_id_stem", "_now", "_sent", "_session", "_trace")
+    __slots__ = ("_changes", "_command", "_id_stem", "_now", "_sent", "_session", "_trace", "lease_epoch")
 
-    def __init__(self, session: Session, id_stem: str, trace: Headers, now: Callable[[], float]) -> None:
+    def __init__(
+        self, session: Session, command: Command, epoch: int, id_stem: str, trace: Headers, now: Callable[[], float]
+    ) -> None:
         self._session = session
+        self._command = command
+        self.lease_epoch = epoch
         self._id_stem = id_stem
         self._trace = trace
         self._now = now
@@ -32,6 +63,15 @@ class Scope:
     @property
     def session_id(self) -> str:
         return self._session.id
+
+    @property
+    def principal(self) -> Principal | None:
+        """Who sent the command. In a gate's handler, that is who answered."""
+        return self._command.principal
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return self._command.metadata or {}
 
     def _grow(self, size: int = 0) -> Changes:
         """The changes so far, about to grow by `size` bytes."""
@@ -52,48 +92,84 @@ class Scope:
         self,
         kind: str,
         payload: object = None,
-        session_id: str | None = None,
-        delay: float | None = None,
+        session_id: str | UUID | None = None,
+        delay: float | timedelta | datetime | None = None,
+        *,
+        command_id: str | UUID | None = None,
+        pin: bool = False,
+        partition: None = None,
         **wire_members: object,
     ) -> str:
         """Send a follow-up command, to this session unless another is named, and return its command id.
 
-        With `delay` it is a timer, which `cancel` can withdraw until it fires.
+        With `delay`, which may also be the time at which it is due, it is a timer that `cancel` can withdraw until
+        it fires. It has this command's `principal` and `metadata`, unless it names its own or `None`.
         """
-        session = self._session
-        target = session.id if session_id is None else session_id
-        command_id = f"{self._id_stem}{self._sent + 1}"
-        identity = {"session_id": target, "command_id": command_id, "command_kind": kind}
-        raw = encode_command({**wire_members, **identity, "payload": payload})
-        home = session.home if target == session.id else None
-        message = Message("commands", target.encode(), raw, self._trace, home)
+        target = self._session.id if session_id is None else session_id
+        if self.principal:
+            wire_members.setdefault("principal", self.principal)
+        if self.metadata and kind not in members.KINDS_WITHOUT_METADATA:
+            wire_members.setdefault("metadata", self.metadata)
+        if partition is not None:
+            raise ValidationError("partition", "cannot be chosen for a follow-up, which goes to its session's home")
+        if pin:
+            if str(target) != self._session.id or wire_members.get("lease_epoch") is not None:
+                raise ValidationError("pin", "is only for a follow-up to this session, with no 'lease_epoch' given")
+            wire_members["lease_epoch"] = self.lease_epoch
+        own_id = f"{self._id_stem}{self._sent + 1}" if command_id is None else command_id
+        raw, command = encode_command(command_record(target, own_id, kind, payload, wire_members))
+        due_ms = None if delay is None else self._due_ms(delay)
         changes = self._grow(len(raw))
-        if delay is None:
-            changes.sends.append(message)
-        else:
-            due_ms = int((self._now() + checked_delay(delay, "delay")) * 1000)
-            pending = len(session.owed(TIMER)) + changes.timers_added + 1
-            if pending > limits.TIMERS_MAX:
-                raise TooLargeError("session", pending, limits.TIMERS_MAX, "pending timers")
-            changes.debts[TIMER, command_id] = Debt(TIMER, command_id, pack(message), due_ms)
-            changes.timers_added += 1
+        if due_ms and (pending := len(self._session.owed(TIMER)) + changes.timers_added + 1) > limits.TIMERS_MAX:
+            raise TooLargeError("session", pending, limits.TIMERS_MAX, "pending timers")
         self._sent += 1
-        return command_id
+        return self._post(changes, FollowUp(raw, command, due_ms, command_id is not None))
 
-    def cancel(self, command_id: str) -> bool:
-        """Withdraw a timer that this session set. False if it has already fired, or is unknown."""
-        changes = self._grow()
-        if changes.debts.get((TIMER, command_id), self._session.owed(TIMER).get(command_id)) is None:
-            return False
-        changes.debts[TIMER, command_id] = None
-        changes.timers_added -= 1
-        return True
+    def _due_ms(self, delay: float | timedelta | datetime) -> int:
+        now = self._now()
+        if not isinstance(delay, datetime):
+            return int((now + checked_delay(delay, "delay")) * 1000)
+        if delay.utcoffset() is None:
+            raise ValueError("delay must be a datetime with a time zone, since workers may not share one")
+        is_ahead = checked_delay(delay.timestamp() - now, "delay")
+        return math.ceil(delay.timestamp() * 1000) if is_ahead else int(now * 1000)
+
+    def _post(self, changes: Changes, follow_up: FollowUp) -> str:
+        session, command = self._session, follow_up.command
+        key, home = command.session_id.encode(), session.home if command.session_id == session.id else None
+        if follow_up.due_ms is None:
+            changes.sends.append(Message("commands", key, follow_up.raw, self._trace, home))
+            return command.command_id
+        name = follow_up.timer_key
+        pending = changes.debts.get((TIMER, name), session.owed(TIMER).get(name))
+        # Of the same timer set twice, the later would only be a duplicate.
+        if pending is None or follow_up.due_ms < (pending.due_ms or 0):
+            session.timers_set += 1
+            timer = Timer("commands", key, follow_up.raw, self._trace, home, (session.sequence, session.timers_set))
+            changes.debts[TIMER, name] = Debt(TIMER, name, pack(timer), follow_up.due_ms)
+            changes.timers_added += pending is None
+        return command.command_id
+
+    def cancel(self, command_id: str | UUID) -> bool:
+        """Withdraw the timers that this session set with that id. False if they have fired, or are unknown."""
+        changes, stored = self._grow(), self._session.owed(TIMER)
+        names = [str(command_id)]
+        if names[0] not in stored and (TIMER, names[0]) not in changes.debts:
+            stem = _named_stem(names[0])
+            names = [name for name in stored if name.startswith(stem)]
+            names += [name for _, name in changes.debts if name.startswith(stem)]
+        before = changes.timers_added
+        for name in names:
+            if changes.debts.get((TIMER, name), stored.get(name)) is not None:
+                changes.debts[TIMER, name] = None
+                changes.timers_added -= 1
+        return changes.timers_added < before
 
 
 class Context(Scope):
     """One command's view of its session. What is done to it commits with `applied` or `no_op`, or not at all."""
 
-    __slots__ = ("_attempt", "_command", "_db", "_lane", "_state", "_stored_state", "lease_epoch")
+    __slots__ = ("_attempt", "_db", "_lane", "_state", "_stored_state")
     # For an extension's handler, which may have work beside the lane to start or stop. Hooks have none.
     _lane: Any
 
@@ -134,14 +210,6 @@ class Context(Scope):
     def attempt(self) -> int:
         """Which run of this command this is, from 1."""
         return self._attempt.number
-
-    @property
-    def principal(self) -> Principal | None:
-        return self._command.principal
-
-    @property
-    def metadata(self) -> Mapping[str, str]:
-        return self._command.metadata or {}
 
     @property
     def state(self) -> dict[str, Any]:

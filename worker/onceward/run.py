@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
 from onceward_journal import open_journal
@@ -70,15 +70,42 @@ async def _wired(
         yield process
 
 
+async def _started(
+    resources: AsyncExitStack, wiring: AbstractAsyncContextManager[Role], stop: asyncio.Event
+) -> Role | None:
+    """Enter `wiring` in this task, whose context the app's lifespan sets. `None` if `stop` came first."""
+
+    starting = asyncio.timeout(None)
+
+    async def cut_short_at_stop() -> None:
+        await stop.wait()
+        starting.reschedule(0)
+
+    try:
+        async with starting:
+            watching = asyncio.create_task(cut_short_at_stop())
+            try:
+                return await resources.enter_async_context(wiring)
+            finally:
+                watching.cancel()
+    except TimeoutError:
+        if not starting.expired():
+            raise
+    log.info("Asked to stop while starting. Nothing was begun.")
+    return None
+
+
 async def run_worker(app: App, settings: Settings, stop: asyncio.Event, holder_prefix: str = "") -> None:
     """Work as one member of the app's group until `stop` is set, and then drain."""
-    async with _wired(app, settings, stop, Worker, holder_prefix) as worker:
-        log.info("Worker %s of %r is joining its group.", worker.engine.holder, app.name)
-        await worker.run(stop)
+    async with AsyncExitStack() as resources:
+        if worker := await _started(resources, _wired(app, settings, stop, Worker, holder_prefix), stop):
+            log.info("Worker %s of %r is joining its group.", worker.engine.holder, app.name)
+            await worker.run(stop)
 
 
 async def run_recovery(app: App, settings: Settings, stop: asyncio.Event, once: bool = False) -> None:
     """Settle what dead workers left, until `stop` is set, or with `once` until nothing is left to try."""
-    async with _wired(app, settings, stop, LoneRecovery) as recovery:
-        log.info("The recovery consumer of %r is watching.", app.name)
-        await recovery.run(stop, once)
+    async with AsyncExitStack() as resources:
+        if recovery := await _started(resources, _wired(app, settings, stop, LoneRecovery), stop):
+            log.info("The recovery consumer of %r is watching.", app.name)
+            await recovery.run(stop, once)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from onceward_contracts import jsontext
+from onceward_contracts.wire import command_record
 
 # With the three numbers after it, an id stays within its 256 bytes.
 _TOPIC_CHARS_IN_ID = 200
@@ -38,8 +39,11 @@ class SourceRecord:
         return dict(self.headers).get(name)
 
     def json(self) -> Any:
-        """The value as JSON, by the rules for a command: in particular, no number is silently rounded."""
-        return jsontext.parse(self.value and self.value.removeprefix(codecs.BOM_UTF8))
+        """The value as JSON, by the rules for a command: in particular, no number is silently rounded.
+
+        A number that is passed on to `command` keeps its digits.
+        """
+        return jsontext.parse_digits(self.value and self.value.removeprefix(codecs.BOM_UTF8))
 
     def command(
         self,
@@ -55,5 +59,4 @@ class SourceRecord:
         Its id is the record's, so the record takes effect once. Give a `command_id` from the record's content
         if the topic's producer can itself write an event twice.
         """
-        identity = {"session_id": session_id, "command_id": self.id if command_id is None else command_id}
-        return {**wire_members, **identity, "command_kind": kind, "payload": payload}
+        return command_record(session_id, self.id if command_id is None else command_id, kind, payload, wire_members)

@@ -4,15 +4,18 @@ from uuid import UUID
 
 from .. import jsontext
 from ..errors import (
+    NIL_UUID,
     AwayFromHomeError,
     DispositionUnsupportedError,
     MappingConflictError,
     StaleLeaseEpochError,
 )
+from ..problem import OncewardError
 from ..records import (
     BACKLOG,
     DOUBT,
     RETRY,
+    UNREADABLE,
     Attempt,
     Envelope,
     Record,
@@ -43,7 +46,16 @@ def unfinished(session: Session, command: Command, envelope: Envelope, key: str)
             attempt = unpack(debt.body, Attempt)
             _check_same(command, envelope, attempt, attempt.envelope.raw, attempt.prefix_sequence or 0)
             return kind, attempt
+    check_not_set_aside(session, command, key)
     return None
+
+
+def check_not_set_aside(session: Session, command: Command, key: str) -> None:
+    """An unreadable attempt may have had its effect. One that names no command could be any of its session's."""
+    aside = session.owed(UNREADABLE)
+    if key in aside or "" in aside:
+        cause = UnreadableError("the open attempt is damaged")
+        raise MappingConflictError(command.command_id, UUID(command.runtime_id or key), command.kind, 0, cause=cause)
 
 
 def _check_same(
@@ -51,30 +63,39 @@ def _check_same(
 ) -> None:
     if raw == envelope.raw:
         return
+    offered = UUID(command.runtime_id or durable.runtime_id)
     differs = []
     if command.runtime_id not in (None, durable.runtime_id):
         differs.append("runtime_command_id")
     if command.kind != durable.kind:
         differs.append("command_kind")
     if raw and envelope.raw:
-        first, again = jsontext.load(raw), jsontext.load(envelope.raw)
-        for record in (first, again):
-            record["blocks"] = record.get("blocks") or None
+        try:
+            first, again = _content(raw), _content(envelope.raw)
+        except (OncewardError, AttributeError) as error:
+            raise MappingConflictError(command.command_id, offered, command.kind, sequence, cause=error) from error
+        if first.pop("tenant") != again.pop("tenant"):
+            # Nothing more is said, since it would tell one tenant about another's command.
+            own_id = UUID(command.runtime_id) if command.runtime_id else NIL_UUID
+            raise MappingConflictError(command.command_id, own_id, command.kind, 0, differs=["principal"])
         differs += [
-            member
-            for member in ("payload", "blocks", "gate_response")
-            if jsontext.canonical(first.get(member)) != jsontext.canonical(again.get(member))
+            member for member in first if jsontext.canonical(first[member]) != jsontext.canonical(again[member])
         ]
     if differs:
         raise MappingConflictError(
-            command.command_id,
-            UUID(command.runtime_id or durable.runtime_id),
-            command.kind,
-            sequence,
-            UUID(durable.runtime_id),
-            durable.kind,
-            differs,
+            command.command_id, offered, command.kind, sequence, UUID(durable.runtime_id), durable.kind, differs
         )
+
+
+def _content(raw: bytes) -> dict[str, object]:
+    """What a repeat must have in common with the first delivery, beside its ids and kind."""
+    get = jsontext.parse_digits(raw).get
+    return {
+        "tenant": (get("principal") or {}).get("tenant"),
+        "payload": get("payload"),
+        "blocks": get("blocks") or None,
+        "gate_response": get("gate_response"),
+    }
 
 
 def must_wait(session: Session) -> bool:

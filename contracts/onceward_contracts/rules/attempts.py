@@ -12,7 +12,7 @@ from ..endings import (
     KilledItsWorkerError,
     TransactionBrokenError,
 )
-from ..invocation import FailureKind, Refuse, Retry, classify_failure, outermost_failure
+from ..invocation import FailureKind, Refuse, Retry, classify_failure, holds_failure, outermost_failure
 from ..problem import WireError
 from ..records import Attempt, Basis, Envelope, Step
 from ..session import Session
@@ -83,23 +83,34 @@ def unstarted(
     )
 
 
-def following(session: Session, attempt: Attempt, epoch: int, now_ms: int) -> Attempt:
-    """A new attempt under the same prefix and key."""
+def following(session: Session, attempt: Attempt, attempt_id: str | None, epoch: int, now_ms: int) -> Attempt:
+    """A new attempt under the same prefix and key. Without an `attempt_id` to keep, it gets one of its own."""
     session.sequence += 1
-    ended_by = attempt.error["code"] if attempt.error else "RETRY"
-    steps = (*attempt.earlier, Step(attempt.attempt_id, attempt.epoch, attempt.started_ms, ended_by))
     return replace(
         attempt,
-        attempt_id=attempt.attempt_id and f"{epoch}.{session.sequence}",
+        attempt_id=attempt_id or (attempt.attempt_id and f"{epoch}.{session.sequence}"),
         epoch=epoch,
         started_ms=now_ms,
         number=attempt.number + 1,
         cut_short=False,
         alone=runs_alone(attempt),
         error=None,
-        # The first step stays, since it tells the prefix's epoch.
-        earlier=steps[:1] + steps[1:][1 - STEPS_KEPT :],
+        earlier=_with_own_step(attempt),
     )
+
+
+def as_closed(attempt: Attempt, attempt_id: str, epoch: int) -> Attempt:
+    """A closure names the attempt that its host authorized, even where the journal knows only an earlier one."""
+    is_same = attempt.attempt_id in (None, attempt_id) and attempt.epoch == epoch
+    earlier = attempt.earlier if is_same else _with_own_step(attempt)
+    return replace(attempt, attempt_id=attempt_id, epoch=epoch, earlier=earlier)
+
+
+def _with_own_step(attempt: Attempt) -> tuple[Step, ...]:
+    ended_by = attempt.error["code"] if attempt.error else "RETRY"
+    steps = (*attempt.earlier, Step(attempt.attempt_id, attempt.epoch, attempt.started_ms, ended_by))
+    # The first step stays, since it tells the prefix's epoch.
+    return steps[:1] + steps[1:][1 - STEPS_KEPT :]
 
 
 def runs_alone(attempt: Attempt) -> bool:
@@ -111,13 +122,16 @@ def after_failure(
     attempt: Attempt, error: BaseException, retries: int, can_reconcile: bool
 ) -> Ending | Literal["retry", "doubt"]:
     """Judge a handler's exception, and note on the attempt what it proved."""
-    if isinstance(error, Retry):
-        return "retry"
     mode = MODES[attempt.effects]
-    evidence = classify_failure(error)
     declined = isinstance(error, Refuse)
+    # `Retry` and `Refuse` say that nothing was done, unless they are raised from a `Failure` that says otherwise.
+    says_nothing_done = (declined or isinstance(error, Retry)) and not holds_failure(error)
+    evidence = FailureKind.NOT_EXECUTED if says_nothing_done else classify_failure(error)
+    if isinstance(error, Retry) and (evidence == FailureKind.NOT_EXECUTED or mode.repeatable):
+        attempt.tainted = attempt.tainted or (mode.outside and evidence != FailureKind.NOT_EXECUTED)
+        return "retry"
     escaped = isinstance(error, TransactionBrokenError) and error.escaped
-    if declined or not (mode.outside or escaped or evidence == FailureKind.FAILED):
+    if not (mode.outside or escaped or evidence == FailureKind.FAILED):
         evidence = FailureKind.NOT_EXECUTED
     attempt.error = published(error)
     # A stated failure does not say what became of an earlier attempt, which may have succeeded.

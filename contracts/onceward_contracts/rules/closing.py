@@ -54,7 +54,7 @@ def check_grant(closure: Closure, epoch: int, held: bool) -> None:
 
 def check_evidence(closure: Closure, facts: EffectScan) -> ClosureResult | None:
     """Raises unless the journal proves the closure. A result means that there is nothing left to close."""
-    offered = {"runtime_command_id": UUID(str(closure.runtime_command_id)), "command_kind": closure.kind}
+    offered = {"runtime_command_id": closure.runtime_command_id, "command_kind": closure.kind}
     durable = {"runtime_command_id": facts.durable_runtime_id, "command_kind": facts.durable_kind}
     if facts.durable_runtime_id != NIL_UUID and offered != durable:
         raise MappingConflictError(
@@ -67,7 +67,8 @@ def check_evidence(closure: Closure, facts: EffectScan) -> ClosureResult | None:
             [member for member in offered if offered[member] != durable[member]],
         )
     if earlier := facts.disposition:
-        repeated = earlier.disposition == "not_applied" and earlier.attempt_id == closure.attempt_id
+        closed = (earlier.disposition, earlier.attempt_id, earlier.attempt_journal_epoch)
+        repeated = closed == ("not_applied", closure.attempt_id, closure.attempt_journal_epoch)
         return ClosureResult(facts.disposition_sequence, False, None if repeated else earlier.disposition)
     check_no_effect(closure, facts)
     return None

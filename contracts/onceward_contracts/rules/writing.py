@@ -12,6 +12,7 @@ from ..records import (
     MEMORY,
     PARKED,
     RETRY,
+    UNREADABLE,
     Attempt,
     Debt,
     Envelope,
@@ -57,8 +58,8 @@ def _end_attempt(batch: Batch, session: Session, key: str) -> None:
 def conclude(session: Session, attempt: Attempt, ending: Ending, epoch: int, now_ms: int) -> Record:
     """The record of an ending. Its place in the sequence is taken when it is settled."""
     if attempt.epoch != epoch and ending.disposition != "not_applied":
-        # Only a closure may speak of another epoch's attempt.
-        attempt = attempts.following(session, attempt, epoch, now_ms)
+        # Only a closure may speak of another epoch's attempt, so this epoch adopts it.
+        attempt = attempts.following(session, attempt, attempt.attempt_id, epoch, now_ms)
     envelope = attempt.envelope
     return Record(
         session.id,
@@ -137,6 +138,13 @@ def park(batch: Batch, session: Session, envelope: Envelope, now_ms: int) -> Non
 
 def unpark(batch: Batch, session: Session, key: str) -> None:
     batch.debts[session.key, PARKED, key] = None
+
+
+def set_aside(batch: Batch, session: Session, debt: Debt, key: str) -> None:
+    """Keep a damaged debt's bytes, where nothing will try to pay it."""
+    batch.discharge(session, debt.kind, debt.key)
+    batch.owe(session, Debt(UNREADABLE, key, debt.body, None, False, debt.since_ms))
+    batch.save(session)
 
 
 def released(batch: Batch, session: Session, key: str, record: Record, request: Request) -> None:

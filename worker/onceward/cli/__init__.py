@@ -9,7 +9,6 @@ __all__ = [
     "dead_letters",
     "demo",
     "dev",
-    "main",
     "resolve",
     "schema",
     "send",
@@ -33,7 +32,3 @@ _RANK = {name: rank for rank, name in enumerate(_PANEL_OF)}
 cli.registered_commands.sort(key=lambda command: _RANK.get(command.name, len(_RANK)))
 for _command in cli.registered_commands:
     _command.rich_help_panel = _PANEL_OF.get(_command.name)
-
-
-def main() -> None:
-    cli()

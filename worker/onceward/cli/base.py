@@ -26,6 +26,8 @@ if sys.platform == "win32":
 else:
     from uvloop import new_event_loop
 
+log = logging.getLogger("onceward")
+
 # Exit statuses.
 FAILED = 1
 CANNOT_RUN = 2
@@ -66,7 +68,7 @@ def command(name: str, *own_settings: str, parent: typer.Typer = cli) -> Callabl
             try:
                 settings = Settings(**{setting: arguments.pop(setting) for setting in names})
                 with asyncio.Runner(loop_factory=new_event_loop) as runner:
-                    status = runner.run(body(settings, **arguments))
+                    status = _run(runner, body(settings, **arguments))
             except OncewardError as error:
                 complain(error)
                 status = CANNOT_RUN
@@ -79,6 +81,22 @@ def command(name: str, *own_settings: str, parent: typer.Typer = cli) -> Callabl
         return body
 
     return declare
+
+
+def _run(runner: asyncio.Runner, body: Coroutine[Any, Any, int | None]) -> int | None:
+    """asyncio stops its loop when any task raises `SystemExit`. Here that fails only the task, and who awaits it."""
+    main = runner.get_loop().create_task(body)
+
+    async def outcome() -> int | None:
+        return await main
+
+    while True:
+        try:
+            return runner.run(outcome())
+        except SystemExit as error:
+            if main.done() and not main.cancelled() and main.exception() is error:
+                raise
+            log.error("A task called sys.exit(%r). That task has failed, and the process goes on.", error.code)
 
 
 def _flag(name: str) -> inspect.Parameter:

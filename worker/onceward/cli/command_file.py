@@ -60,6 +60,6 @@ def _encoded(line: str | None) -> bytes:
         raw = line.encode()
     except UnicodeEncodeError as error:
         raise MalformedRecordError(f"character {error.start + 1} is not UTF-8") from None
-    record = jsontext.parse(raw)
+    record = jsontext.parse_digits(raw)
     wire.read_command(record)
-    return wire.encode_command(record)
+    return wire.encode_command(record)[0]

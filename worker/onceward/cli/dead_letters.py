@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from onceward_contracts import jsontext
+from onceward_contracts import wire
 from onceward_contracts.problem import quote
 
 from ..errors import SetupError
@@ -170,7 +170,7 @@ async def redrive(
                 entry = {"letter": letter.place, "session_id": letter.session_id, "command_id": letter.command_id}
                 try:
                     record = dead_letters.redriven(letter, now_ms, window, force)
-                    spool.write(jsontext.encode(record) + b"\n")
+                    spool.write(wire.dump_members(record) + b"\n")
                     entry |= {"verdict": "dry_run" if dry_run else "sent", "as": record["command_id"], "reason": None}
                 except dead_letters.NotRedrivableError as reason:
                     entry |= {"verdict": "skipped", "as": None, "reason": str(reason)}

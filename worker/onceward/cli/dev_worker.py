@@ -15,9 +15,10 @@ from ..errors import SetupError
 from ..kafka import embedded
 from ..run import run_worker
 from ..settings import Settings
-from .base import FAILED, command, load_app
+from .base import FAILED, command
 from .dev import GREETING_FILE
-from .serve import long_run
+from .serve import app_to_run
+from .stopping import stop_request
 
 # No host name has an "@", so this tells a journal's development epochs from all others.
 HOLDER_PREFIX = "dev@"
@@ -30,7 +31,7 @@ async def work(settings: Settings, target: str, folder: Path) -> int:
     # Cached bytecode is dated to the second, so it could hide a quick second edit.
     sys.dont_write_bytecode = True
     try:
-        app = load_app(target)
+        app = app_to_run(settings, target)
     except OncewardError:
         raise
     except Exception as error:
@@ -51,7 +52,7 @@ async def work(settings: Settings, target: str, folder: Path) -> int:
     if not greeted.exists() or greeted.read_text("utf-8") != greeting:
         greeted.write_text(greeting, "utf-8")
         print(greeting, flush=True)
-    with long_run(settings) as stop:
+    with stop_request(settings.drain_seconds) as stop:
         await run_worker(app, settings.with_changes(start_from=app.source and "earliest"), stop, HOLDER_PREFIX)
     return 0
 

@@ -68,7 +68,7 @@ def read_json(what: str, text: str | None) -> Any:
     if text is None:
         return None
     try:
-        return jsontext.parse(text.encode(errors="surrogateescape"))
+        return jsontext.parse_digits(text.encode(errors="surrogateescape"))
     except MalformedRecordError as error:
         raise SetupError(f"{what} cannot be read: {error.reason}. JSON text needs its double quotes.") from None
     except OncewardError as error:

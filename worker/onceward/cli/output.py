@@ -1,6 +1,7 @@
 """Tables for people and JSON for scripts. Nothing that a user wrote is ever read as markup or as an escape code."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,11 @@ class Word(str):
 def print_json(value: object) -> None:
     # In ASCII, since JSON would otherwise let DEL, the C1 codes and direction overrides through.
     print(json.dumps(value, default=members_of), flush=True)
+
+
+def print_json_text(raw: bytes) -> None:
+    """Compact JSON as it stands, so that its numbers keep their digits, and in ASCII like `print_json`."""
+    print(re.sub(r"[^ -~]+", lambda found: json.dumps(found[0])[1:-1], raw.decode()), flush=True)
 
 
 def members_of(value: Any) -> dict[str, Any]:

@@ -65,9 +65,9 @@ async def send(
     if not isinstance(others, dict) or not named.keys().isdisjoint(others):
         raise SetupError(f"--with takes a JSON object of members other than {', '.join(named)}.")
     wire.read_command(named | others)
-    raw = wire.encode_command(named | others)
+    raw, _ = wire.encode_command(named | others)
     if dry_run:
-        output.print_json(jsontext.load(raw))
+        output.print_json_text(raw)
         return 0
     return await _send_one(settings, name, named | others, pin, wait, as_json)
 
@@ -114,7 +114,7 @@ async def _send_file(settings: Settings, name: str, file: Path, dry_run: bool, a
         if dry_run:
             spool.seek(0)
             for line in spool:
-                output.print_json(jsontext.load(line))
+                output.print_json_text(line.rstrip())
             return 0
         await send_spooled(settings, name, spool, checked.commands)
     if as_json:
@@ -145,7 +145,7 @@ async def send_spooled(settings: Settings, name: str, spool: IO[bytes], total: i
         try:
             with output.progress("Sending", total) as advance:
                 while lines := spool.readlines(BATCH_BYTES):
-                    sent += await client.send_many(map(jsontext.load, lines))
+                    sent += await client.send_many(map(jsontext.parse_digits, lines))
                     advance(len(lines))
         except (BrokerError, asyncio.CancelledError):
             output.warn(

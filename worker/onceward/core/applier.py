@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 from uuid import UUID
@@ -11,21 +12,24 @@ from onceward_contracts import (
     Applier,
     CapabilityUnavailableError,
     Closure,
+    ClosureNotAuthorizedError,
     ClosureResult,
     Disposition,
     DispositionKind,
-    Kind,
+    Failure,
     LeaseLostError,
     MappingConflictError,
     NotSucceededError,
     OncewardError,
     ValidationError,
+    classify_failure,
     jsontext,
 )
+from onceward_contracts.endings import RetryPendingError
 from onceward_contracts.problem import quote
 from onceward_contracts.records import DOUBT, RETRY, Attempt, Basis, Envelope, Record, UnreadableError, unpack
-from onceward_contracts.rules import attempts, closing
-from onceward_contracts.wire import Command, decode_command, encode_command
+from onceward_contracts.rules import admission, attempts, closing
+from onceward_contracts.wire import Command, encode_command
 
 from . import settlement
 from .delivery import Cell, Delivery
@@ -69,17 +73,16 @@ class DirectSession:
         raise LeaseLostError(command_id, tenure.epoch) from (failure.result() if failure.done() else None)
 
     async def apply(self, admitted: Admitted) -> Disposition:
-        record = admitted.to_wire()
         # Any kind passes here, since the journal must be asked about a command before the handlers are.
-        Admitted.from_wire(record, [admitted.kind])
-        if admitted.session_id not in (None, self.session_id):
+        record = admitted.checked([admitted.kind])
+        if record.get("session_id") not in (None, self.session_id):
             raise ValidationError("session_id", f"is not that of this session, {quote(self.session_id)}")
         if not self._is_held():
             raise LeaseLostError(admitted.command_id, self.tenure.epoch)
-        raw = encode_command(record | {"session_id": self.session_id})
-        delivery = Delivery(Envelope(raw), decode_command(raw), "", Cell())
+        raw, command = encode_command(record | {"session_id": self.session_id})
+        delivery = Delivery(Envelope(raw), command, "", Cell())
         fate, duplicate = await self._unless_lost(admitted.command_id, self._deliver(delivery))
-        return _disposition(fate, duplicate)
+        return _disposition(delivery, fate, duplicate)
 
     def _deliver(self, delivery: Delivery) -> "asyncio.Future[tuple[Fate, bool]]":
         reply: asyncio.Future[tuple[Fate, bool]] = asyncio.get_running_loop().create_future()
@@ -105,8 +108,14 @@ class DirectSession:
 
     async def close_attempt(self, closure: Closure) -> ClosureResult:
         closure.validate()
-        closing.check_grant(closure, self.tenure.epoch, self._is_held() and self.tenure.is_valid())
-        return await self._unless_lost(closure.command_id, self._submit_closure(closure))
+        # The journal has it in lower case.
+        closure = replace(closure, runtime_command_id=UUID(str(closure.runtime_command_id)))
+        epoch = self.tenure.epoch
+        closing.check_grant(closure, epoch, self._is_held() and self.tenure.is_valid())
+        try:
+            return await self._unless_lost(closure.command_id, self._submit_closure(closure))
+        except LeaseLostError as lost:
+            raise ClosureNotAuthorizedError(closure.attempt_id, closure.attempt_journal_epoch, epoch, False) from lost
 
     async def _submit_closure(self, closure: Closure) -> ClosureResult:
         residents = self.tenure.residents
@@ -146,6 +155,8 @@ async def _close(closure: Closure, delivery: Delivery, lane: Lane) -> ClosureRes
         found = unpack(debt.body, Attempt)
         # The journal knows the latest attempt, whatever the caller believes.
         closing.check_grant(closing.closure_of(found), tenure.epoch, True)
+    else:
+        admission.check_not_set_aside(session, delivery.command, key)
     await tenure.barrier()
     event_sequence = await tenure.engine.journal.first_effect(session, str(closure.runtime_command_id))
     if result := closing.check_evidence(closure, closing.scan(found, event_sequence)):
@@ -154,31 +165,31 @@ async def _close(closure: Closure, delivery: Delivery, lane: Lane) -> ClosureRes
     if not isinstance(found, Attempt):
         now_ms = tenure.engine.clock.now_ms()
         found = attempts.unstarted(session, delivery.command, delivery.envelope, key, False, tenure.epoch, now_ms)
-    found.attempt_id = found.attempt_id or closure.attempt_id
+    found = attempts.as_closed(found, closure.attempt_id, closure.attempt_journal_epoch)
     await settlement.settle(lane, delivery, found, attempts.nothing_happened(found, Basis("journal"), tenure.epoch))
     assert delivery.cell.row is not None
     return ClosureResult(unpack(delivery.cell.row[2], Record).sequence, appended=True)
 
 
-def _disposition(fate: Fate, duplicate: bool) -> Disposition:
+def _disposition(delivery: Delivery, fate: Fate, duplicate: bool) -> Disposition:
     if isinstance(fate, BaseException):
         raise fate
     assert fate is not None
     names = (fate.command_id, UUID(fate.runtime_id), fate.prefix_sequence or 0, duplicate)
     if isinstance(fate, Attempt):
-        disposition, failed = Disposition(*names), fate.doubt_announced
+        disposition, is_unknown = Disposition(*names, error=fate.error), fate.tainted
     else:
-        # Only one that stopped something has a result. With no attempt id, it has no disposition to tell by.
-        interrupted = fate.kind == Kind.INTERRUPT and fate.result is not None and not duplicate
         kind = DispositionKind(fate.disposition) if fate.disposition else None
         result = jsontext.load(fate.result) if fate.result else None
-        disposition, failed = (
-            Disposition(*names, interrupted, kind, fate.outcome, result),
-            fate.outcome != "succeeded",
-        )
-    if failed and fate.error and not duplicate:
-        raise NotSucceededError(disposition, fate.error)
-    return disposition
+        disposition = Disposition(*names, delivery.stopped_turn, kind, fate.outcome, result, fate.error)
+        is_unknown = fate.outcome == "unknown"
+    if disposition.outcome == "succeeded":
+        return disposition
+    cause = delivery.raised
+    if is_unknown and cause is not None and classify_failure(cause) != "unknown":
+        # What this attempt proved says nothing of an earlier one.
+        cause = Failure("unknown", cause)
+    raise NotSucceededError(disposition, fate.error or RetryPendingError().to_wire()) from cause
 
 
 class Headless:

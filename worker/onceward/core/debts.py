@@ -1,9 +1,10 @@
 """The one scheduler: it wakes a session when a debt of its is due, and the lane pays it."""
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING
 
-from onceward_contracts.records import DOUBT, HOLD, RETRY, TIMER, Debt, Message, unpack
+from onceward_contracts.records import DOUBT, HOLD, RETRY, TIMER, Debt, Message, Timer, unpack
 from onceward_contracts.session import Batch
 
 from . import doubts, recovery
@@ -36,13 +37,18 @@ _COLLECTORS: dict[str, Collector] = {
 }
 
 
+def _turn_of(now_ms: int, debt: Debt) -> tuple[int, ...]:
+    due_ms = debt.due_ms or 0
+    return (due_ms, *unpack(debt.body, Timer).order) if debt.kind == TIMER and due_ms <= now_ms else (due_ms,)
+
+
 async def collect(lane: "Lane") -> None:
     """Pay the session's debts that are due, oldest first."""
     tenure, session = lane.tenure, lane.session
     engine = tenure.engine
     now_ms = engine.clock.now_ms()
     timed = [debt for debt in session.all_debts() if debt.due_ms is not None]
-    for debt in sorted(timed, key=lambda debt: debt.due_ms or 0):
+    for debt in sorted(timed, key=partial(_turn_of, now_ms)):
         if debt.due_ms and debt.due_ms > now_ms:
             tenure.sweeper.expect(debt.due_ms)
             break

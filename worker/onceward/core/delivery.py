@@ -35,3 +35,6 @@ class Delivery(Struct, gc=False):
     span: Span | None = None
     # For a direct call: the delivery's fate, and whether it was a duplicate.
     reply: "asyncio.Future[tuple[Fate, bool]] | None" = None
+    # What else a direct caller is told, and the journal does not keep.
+    raised: BaseException | None = None
+    stopped_turn: bool = False

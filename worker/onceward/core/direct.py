@@ -47,7 +47,7 @@ class DirectHosts:
 
     @asynccontextmanager
     async def open(self, url: str | None, session_id: str) -> AsyncIterator[Provider]:
-        members.identity("session_id", session_id)
+        session_id = members.text_id("session_id", session_id)
         if url is None:
             yield Headless()
             return

@@ -45,7 +45,7 @@ async def deliver(lane: "Lane", delivery: Delivery) -> None:
         if handler.read is None:
             argument = command.payload
         else:
-            argument = await handler.argument(command, len(envelope.raw or b""))
+            argument = await handler.argument(command, envelope)
         if command.lease_epoch and admission.pin_has_lapsed(command, envelope, session.home, tenure.epoch):
             return await _close_lapsed(lane, delivery, handler)
     except OncewardError as error:

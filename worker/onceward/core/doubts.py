@@ -83,7 +83,7 @@ async def _reconcile(lane: "Lane", delivery: Delivery, handler: Handler, attempt
     command = decode_command(attempt.envelope.raw)
     ctx = Context(lane.session, command, attempt, tenure.epoch, engine.clock.now, attempt.key + ".")
     try:
-        argument = await handler.argument(command, len(attempt.envelope.raw or b""))
+        argument = await handler.argument(command, attempt.envelope)
         asking = engine.invoker.call(lane, handler.reconcile, (ctx, argument), handler.timeout)
         verdict = await settlement.call_in_phase(delivery, "reconcile", asking)
         if isinstance(verdict, Applied):

@@ -1,6 +1,7 @@
 """What all the partitions of one process share."""
 
 import asyncio
+import contextvars
 import sys
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
@@ -50,6 +51,8 @@ class Engine:
         self.observer = observer or Observer()
         self.vitals = vitals or Vitals(clock.monotonic)
         self.runs_handlers = runs_handlers
+        # As the app's lifespan left it. Every task starts from this, whoever starts it.
+        self.context = contextvars.copy_context()
         self.tenures: dict[int, Tenure] = {}
         # Room for an extension's own per-process objects.
         self.extensions: dict[type, Any] = {}
@@ -87,7 +90,7 @@ class Engine:
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         """Run a part of the worker. If it raises, the whole worker stops."""
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(work, context=self.context.copy())
         self._tasks[task] = None
         task.add_done_callback(self._reap)
         return task

@@ -68,7 +68,7 @@ async def run(
             clock.now_ms(),
         )
     else:
-        attempt = attempts.following(session, earlier, tenure.epoch, clock.now_ms())
+        attempt = attempts.following(session, earlier, delivery.command.attempt_id, tenure.epoch, clock.now_ms())
         attempt.effects, attempt.has_hook = mode.name, has_hook
     if mode.prefix_first or tenure.careful or earlier is not None:
         if delivery.span is None:
@@ -129,6 +129,8 @@ async def _fail(
     error: BaseException,
 ) -> Attempt | None:
     tenure = lane.tenure
+    if delivery.reply is not None:
+        delivery.raised = error
     if isinstance(error, TransactionConflictError):
         if not attempt.number % CONFLICTS_PER_WARNING:
             log.warning(
@@ -139,9 +141,11 @@ async def _fail(
                 error,
             )
         error = Retry(backoff_seconds(attempt.number, 0.05, 5))
+    has_failed_before = attempt.failures > 0
+    verdict = attempts.after_failure(attempt, error, handler.retries, handler.reconcile is not None)
     if isinstance(error, Refuse):
         throttle.worked()
-    elif not isinstance(error, Retry):
+    elif not (isinstance(error, Retry) and verdict == "retry"):
         log.error(
             "The %r handler failed on command %r of session %r, in attempt %d.",
             handler.kind,
@@ -150,9 +154,8 @@ async def _fail(
             attempt.number,
             exc_info=error,
         )
-        throttle.failed(has_failed_before=attempt.failures > 0)
+        throttle.failed(has_failed_before)
 
-    verdict = attempts.after_failure(attempt, error, handler.retries, handler.reconcile is not None)
     if verdict == "doubt":
         batch = tenure.staging()
         lane.consume(batch, delivery)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from onceward_contracts.endings import HandlerTimedOutError
 
+from .isolation import awaited_in
 from .program import Callee
 
 if TYPE_CHECKING:
@@ -57,11 +58,13 @@ class Invoker:
             # It serves every lane, so it must not log under this one's trace.
             loop = asyncio.get_running_loop()
             self._timer = loop.call_later(SWEEP_SECONDS, self._sweep, context=contextvars.Context())
+        # The lane's own context is the lifespan's with this command's trace, and no app's code ever runs in it.
+        context = contextvars.copy_context()
         try:
             if callee.in_thread:
-                value = await self._in_thread(lane, callee, arguments, if_overdue)
+                value = await self._in_thread(lane, context, callee, arguments, if_overdue)
             else:
-                value = await callee.function(*arguments)
+                value = await awaited_in(context, callee.function(*arguments))
         except BaseException as error:
             if isinstance(error, GeneratorExit) and lane.tenure.cut:
                 raise
@@ -94,18 +97,23 @@ class Invoker:
         return value
 
     async def _in_thread(
-        self, lane: "Lane", callee: Callee, arguments: tuple[Any, ...], if_overdue: Callable[[], None] | None
+        self,
+        lane: "Lane",
+        context: contextvars.Context,
+        callee: Callee,
+        arguments: tuple[Any, ...],
+        if_overdue: Callable[[], None] | None,
     ) -> Any:
         self._overdue_threads[lane] = if_overdue
         try:
             value = await asyncio.get_running_loop().run_in_executor(
-                self._threads, contextvars.copy_context().run, _caught, callee.function, arguments
+                self._threads, context.run, _caught, callee.function, arguments
             )
         finally:
             del self._overdue_threads[lane]
         # A plain decorator around an `async def` gives back work that has yet to be done.
         if inspect.isawaitable(value) and not lane.tenure.cut:
-            return await value
+            return await awaited_in(context, value)
         return value
 
     def is_in_thread(self, lane: "Lane") -> bool:

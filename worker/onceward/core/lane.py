@@ -12,7 +12,7 @@ from onceward_contracts.rules import writing
 from onceward_contracts.session import Changes, Session
 from onceward_contracts.wire import CommandKeys, Headers
 
-from . import debts, dispatch, recovery
+from . import damage, debts, dispatch, recovery
 from .commit import Commit
 from .delivery import Delivery
 from .ports import Fate
@@ -35,6 +35,7 @@ class Lane:
         "beside",
         "committing_apart",
         "defers_recovery",
+        "is_checked",
         "keys",
         "queue",
         "session",
@@ -64,6 +65,8 @@ class Lane:
         self.beside: tuple[asyncio.Task[None], ...] = ()
         self.used_at = tenure.engine.clock.monotonic()
         self.woken = bool(session.debts)
+        # Whether the debts that it was loaded with are known to be readable.
+        self.is_checked = not session.debts
         # It has begun nothing, so a drain need not wait for it.
         self.waiting = False
         self.streak_ends = 0.0
@@ -90,12 +93,15 @@ class Lane:
         tenure = self.tenure
         if tenure.open:
             tenure.residents.busy += 1
-            self.task = asyncio.create_task(self._run())
+            self.task = asyncio.create_task(self._run(), context=tenure.engine.context.copy())
 
     async def _run(self) -> None:
         tenure, queue = self.tenure, self.queue
         steps = 0
         try:
+            if not self.is_checked and tenure.open:
+                self.is_checked = True
+                damage.set_aside(self)
             if ATTEMPT in self.session.debts and tenure.open:
                 await recovery.adopt(self)
             while tenure.open:

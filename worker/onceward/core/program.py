@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from onceward_contracts.problem import OncewardError
-from onceward_contracts.records import Debt
+from onceward_contracts.records import Debt, Envelope
 from onceward_contracts.rules.answers import stated
 from onceward_contracts.rules.modes import Mode
 from onceward_contracts.wire import Command
@@ -19,6 +20,8 @@ log = logging.getLogger("onceward")
 
 # Runs in the session's lane when a debt of its kind is due. It may be called again for the same debt.
 Collector = Callable[["Lane", Debt], Awaitable[None]]
+# Turns a command into its handler's argument, or raises why it is rejected.
+Read = Callable[[Command, Envelope], Any]
 
 # Past this size, a check written in Python could keep the loop from renewing its leases.
 _SLOW_CHECK_BYTES = 8_000
@@ -35,8 +38,8 @@ class Handler:
     kind: str
     callee: Callee
     mode: Mode
-    # Turns a command into the handler's argument, or raises why it is rejected. `None` passes the payload.
-    read: Callable[[Command], Any] | None = None
+    # `None` passes the payload.
+    read: Read | None = None
     reads_slowly: bool = False
     reconcile: Callee | None = None
     on_settled: Callee | None = None
@@ -49,16 +52,16 @@ class Handler:
     # It goes ahead of a parked tail.
     urgent: bool = False
 
-    async def argument(self, command: Command, size: int) -> Any:
+    async def argument(self, command: Command, envelope: Envelope) -> Any:
         if self.read is None:
             return command.payload
-        if self.reads_slowly and size > _SLOW_CHECK_BYTES:
-            return await asyncio.to_thread(self._checked, self.read, command)
-        return self._checked(self.read, command)
+        if self.reads_slowly and len(envelope.raw or b"") > _SLOW_CHECK_BYTES:
+            return await asyncio.to_thread(self._checked, self.read, command, envelope)
+        return copy_context().run(self._checked, self.read, command, envelope)
 
-    def _checked(self, read: Callable[[Command], Any], command: Command) -> Any:
+    def _checked(self, read: Read, command: Command, envelope: Envelope) -> Any:
         try:
-            return read(command)
+            return read(command, envelope)
         except BaseException as error:
             if isinstance(error, OncewardError) and stated(error):
                 raise
@@ -81,3 +84,5 @@ class Program:
     name: str
     handlers: dict[str, Handler] = field(default_factory=dict)
     collectors: dict[str, Collector] = field(default_factory=dict)
+    # By kind, what reads an extension's debt, and raises if that is damaged.
+    debt_readers: dict[str, Callable[[Debt], object]] = field(default_factory=dict)

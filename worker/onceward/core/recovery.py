@@ -39,9 +39,8 @@ async def resume(lane: "Lane", debt: Debt) -> None:
     handler = engine.program.handlers.get(attempt.kind)
     argument = None
     if handler is not None:
-        raw = attempt.envelope.raw
         try:
-            argument = await handler.argument(decode_command(raw), len(raw or b""))
+            argument = await handler.argument(decode_command(attempt.envelope.raw), attempt.envelope)
         except OncewardError as error:
             handler, attempt.error = None, attempts.published(error)
     elif attempt.error is None:

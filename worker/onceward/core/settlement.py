@@ -175,6 +175,7 @@ def _write(
     if changes is not None:
         writing.changed(batch, session, changes, record.runtime_id, record.trace, record.settled_ms)
         batch.size += changes.size
+        delivery.stopped_turn = changes.stops_turn
     if hooked is not None and hooked.error is not None:
         record.error = with_second_error(record.error, hooked.error)
     row = delivery.cell.row = writing.settle(batch, session, attempt, record, state, dead_letter)
@@ -233,7 +234,7 @@ async def run_hook(
     if state is not None:
         ctx._stored_state = state
     try:
-        argument = await handler.argument(command, len(record.raw or b""))
+        argument = await handler.argument(command, attempt.envelope)
         answer = Answer.from_wire(jsontext.load(answers.settled(record, attempt.envelope.source, False)))
         callee = Callee(partial(_inline, handler.on_settled.function))
         call = engine.invoker.call(lane, callee, (ctx, argument, answer), handler.timeout)

@@ -126,7 +126,7 @@ class Story:
     async def _start_worker(self) -> None:
         settings = self._stage.settings | {"demo_app": self._stage.app, "demo_bank": self._bank_url}
         log = self._resources.enter_context(self._log.open("ab"))
-        worker = child("onceward.cli:main", "run", "onceward.demo.billing:app", settings=settings, output=log)
+        worker = child("onceward.__main__:main", "run", "onceward.demo.billing:app", settings=settings, output=log)
         self.worker = await self._resources.enter_async_context(worker)
 
     async def _until_all_answered(self) -> None:

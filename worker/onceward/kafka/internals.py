@@ -37,6 +37,11 @@ def _background_tasks(client: Any) -> list["asyncio.Task[Any]"]:
     return [value for part in parts if part for value in vars(part).values() if isinstance(value, asyncio.Task)]
 
 
+def newest_batch(producer: Any, topic: str, partition: int) -> Any:
+    """The batch that `send` has just put a record in."""
+    return producer._message_accumulator._batches[topic, partition][-1]
+
+
 def has_died(consumer: Any) -> bool:
     """Whether its fetch or coordination task has ended. Nothing reports that: it looks like an idle topic."""
     coordination = getattr(consumer._coordinator, "_coordination_task", None)

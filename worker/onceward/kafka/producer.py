@@ -17,7 +17,7 @@ from onceward_contracts.wire import OMITTED_HEADER
 
 from ..errors import BrokerUnavailableError
 from .connection import Connection
-from .internals import discard
+from .internals import discard, newest_batch
 
 log = logging.getLogger("onceward")
 
@@ -84,7 +84,12 @@ class Producer:
         try:
             async with self._connection.bounded():
                 topic, headers = self._topics[message.topic], list(message.headers)
-                written = await (await producer.send(topic, message.value, message.key, partition, None, headers))
+                writing = await producer.send(topic, message.value, message.key, partition, None, headers)
+                batch = newest_batch(producer, topic, partition)
+                written = await writing
+            # Told that a batch is a repeat, aiokafka reports success, and counts its records' offsets from -1.
+            if batch.future.result().offset < 0:
+                raise BrokerUnavailableError(self._connection.address, "it took the record for a repeat.")
         except BrokerUnavailableError:
             await self._replace(producer)
             raise

@@ -100,7 +100,7 @@ def redriven(letter: DeadLetter, now_ms: int, dedupe_seconds: float | None, forc
     if letter.omitted_bytes is not None:
         raise NotRedrivableError("Its bytes were too large for the topic. They are at its source.")
     try:
-        record: dict[str, Any] = jsontext.parse(letter.raw)
+        record: dict[str, Any] = jsontext.parse_digits(letter.raw)
         wire.read_command(record)
         if letter.type == "refused":
             record = {name: value for name, value in record.items() if name not in _BINDINGS}

@@ -4,21 +4,33 @@ import json
 import logging
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 # What every record has. Anything more came from `extra=`.
 _STANDARD_FIELDS = frozenset([*vars(logging.makeLogRecord({})), "message", "asctime"])
 
 
-def configure(level: str = "info", form: str | None = None) -> None:
+def configure(level: str = "info", form: str | None = None, own_package: str = "") -> None:
     """With no `form`, text on a terminal and else JSON. Handlers that are there already are left in charge."""
     handler = logging.StreamHandler()
     is_text = sys.stderr.isatty() if form is None else form == "text"
     handler.setFormatter(TextFormatter() if is_text else JsonFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler])
     logging.captureWarnings(True)
+    # Below WARNING, libraries write what they were given: httpx logs each URL, with any key in it.
+    for name in _library_names() - {"onceward", own_package}:
+        if (logger := logging.getLogger(name)).level == logging.NOTSET:
+            logger.setLevel(max(logging.WARNING, logging.getLogger().level))
     # It logs every retry of an outage that the worker reports once, and at DEBUG whole records.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").addFilter(_is_news)
+
+
+def _library_names() -> set[str]:
+    """A library's loggers are named after its package, while an app's may have any name."""
+    folders = [folder for folder in map(Path, sys.path) if folder.name in ("site-packages", "dist-packages")]
+    installed = {entry.name.removesuffix(".py") for folder in folders for entry in folder.glob("*")}
+    return {"asyncio", *filter(str.isidentifier, installed)}
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from onceward_contracts.records import Attempt, Record, UnreadableError, unpack
+from onceward_contracts.records import UNREADABLE, Attempt, Record, UnreadableError, unpack
 from onceward_contracts.rules import verification
 from onceward_contracts.rules.verification import Breach, Mark, Trail
 from onceward_contracts.wire import CommandKeys
@@ -16,7 +16,6 @@ from onceward_journal import Journal, audit
 from onceward_journal.driver import Row
 
 BREACHES_LISTED = 1000
-_UNREADABLE = (UnreadableError, UnicodeDecodeError)
 
 
 @dataclass(slots=True)
@@ -78,7 +77,7 @@ class _Verifier:
         for key, sequence, body in page:
             try:
                 record = unpack(body, Record)
-            except _UNREADABLE as error:
+            except UnreadableError as error:
                 report.add([Breach("UNREADABLE", f"The record under {key} cannot be read: {error}.")])
                 continue
             name = record.session_id
@@ -166,9 +165,12 @@ class _Verifier:
         journal, report = self._journal, self.report
         session, kind, _, partition, body = debt
         name = session.decode()
+        if kind == UNREADABLE:
+            finding = f"Its open work under the key {debt[2]!r} could not be read, and is set aside."
+            return report.add([Breach("UNREADABLE", finding, name)])
         try:
             attempt = unpack(body, Attempt)
-        except _UNREADABLE as error:
+        except UnreadableError as error:
             return report.add([Breach("UNREADABLE", f"Its open {kind} cannot be read: {error}.", name)])
         key = CommandKeys(journal.app, name).of(attempt.command_id)
         report.add(verification.of_open(attempt, name, key))

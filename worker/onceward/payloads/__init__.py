@@ -1,13 +1,17 @@
 """Checks a value against an annotation, and says how to mend what does not fit."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import orjson
 import pydantic
 
+from onceward_contracts.digits import load_digits, may_have_fractions, text_of
 from onceward_contracts.errors import InvalidPayloadError
 from onceward_contracts.limits import ERROR_BYTES_MAX
 
+from . import decimals, drawn
 from .faults import Fault, explain
 from .layout import Layouts
 from .slips import find_slips
@@ -26,21 +30,36 @@ class Shape:
         self._watched = self._layout.is_watched
         self._name = name
         self._root = root
+        nodes = list(_nodes(self._adapter.core_schema))
+        # If so, `check` wants a value that was read with its numbers' digits.
+        self.has_decimals = any(node.get("type") == "decimal" for node in nodes)
+        # If so, two checks of one value may give different results.
+        self.draws_defaults = any(factory for node in nodes for factory in drawn.factories_in(node))
 
     def check(self, value: object) -> Any:
+        # As JSON, so that a strict model still takes a date or a UUID from text.
+        text = orjson.dumps(value, float)
         try:
-            # As JSON, so that a strict model still takes a date or a UUID from text.
-            checked = self._validate(orjson.dumps(value))
+            checked = self._validate(text)
         except pydantic.ValidationError as error:
             reported = error.errors(include_url=False, include_context=False, include_input=False)
         else:
             if self._watched and (slips := find_slips(self._layout, value)):
                 raise self._rejection(slips, 0)
-            return checked
+            return self._with_digits(checked, value) if self.has_decimals and may_have_fractions(text) else checked
         faults = explain(self._layout, value, reported[:_FAULTS_READ])
         places = {fault.place for fault in faults}
         faults += [slip for slip in find_slips(self._layout, value) if slip.place not in places]
         raise self._rejection(faults, len(reported[_FAULTS_READ:]))
+
+    def _with_digits(self, checked: Any, value: object) -> Any:
+        # Some types are read from JSON alone. A copy, since a validator may change what it is given.
+        with suppress(pydantic.ValidationError):
+            exact = self._adapter.validate_python(load_digits(text_of(value)), strict=False)
+            checked = decimals.with_digits(checked, exact)
+        if faults := decimals.find_rounded(checked, value):
+            raise self._rejection(faults, 0)
+        return checked
 
     def json_schema(self) -> dict[str, Any]:
         return self._adapter.json_schema()
@@ -53,3 +72,11 @@ class Shape:
             if len(problems) == 1 or len(orjson.dumps(error.to_wire())) <= ERROR_BYTES_MAX:
                 return error
             problems = problems[: len(problems) // 2]
+
+
+def _nodes(schema: object) -> Iterator[Mapping[str, Any]]:
+    """Every mapping in a core schema."""
+    if isinstance(schema, dict):
+        yield schema
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list | tuple) else ():
+        yield from _nodes(part)

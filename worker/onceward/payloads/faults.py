@@ -1,6 +1,5 @@
 """pydantic's errors, restated for a sender who has only the JSON and has never seen the Python types."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -9,7 +8,7 @@ from typing import Any
 from pydantic_core import ErrorDetails
 
 from onceward_contracts.errors import PayloadProblem
-from onceward_contracts.problem import clip, quote, suggest
+from onceward_contracts.problem import clip, path_of, quote, suggest
 
 from .layout import Layout
 
@@ -41,18 +40,12 @@ class Fault:
         if allowed and len(allowed) > ALLOWED_MAX:
             message += f" (the first {ALLOWED_MAX} of {len(allowed):,} are listed)"
         return {
-            "path": root + "".join(map(_spelled, self.place)),
+            "path": path_of(root, self.place),
             "type": self.type,
             "message": message,
             "allowed": None if allowed is None else list(allowed[:ALLOWED_MAX]),
             "suggestion": suggestion,
         }
-
-
-def _spelled(step: int | str) -> str:
-    if isinstance(step, int):
-        return f"[{step}]"
-    return f".{clip(step)}" if step.isidentifier() else f"[{json.dumps(clip(step), ensure_ascii=False)}]"
 
 
 def explain(layout: Layout, value: object, errors: list[ErrorDetails]) -> list[Fault]:

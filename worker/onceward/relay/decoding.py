@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,11 @@ from onceward_contracts.invocation import Refuse, Retry
 from onceward_contracts.problem import OncewardError, WireError
 from onceward_contracts.records import Envelope, Message
 from onceward_contracts.rules import answers
-from onceward_contracts.wire import Source, decode_command, encode_command
+from onceward_contracts.wire import Source, encode_command
 
 from ..core.intake import read_headers
 from ..core.invoker import Raised
+from ..core.isolation import awaited_in
 from ..core.program import Callee, Program
 from ..source import SourceRecord
 
@@ -75,13 +77,12 @@ class Decoder:
         """Judged here as the worker would judge it, since only here are the original bytes at hand."""
         if not isinstance(result, Mapping):
             raise ValidationError("command", f"must be record.command(...) or None, not {type(result).__name__}")
-        raw = encode_command(result)
-        command = decode_command(raw)
+        raw, command = encode_command(result)
         if command.lease_epoch is not None:
             raise ValidationError("lease_epoch", "cannot be set by a decoder, since the source has no leases")
         if command.kind not in self._handlers:
             raise members.unknown_kind(command.kind, self._handlers)
-        await self._handlers[command.kind].argument(command, len(raw))
+        await self._handlers[command.kind].argument(command, Envelope(raw))
         return command.session_id, raw
 
 
@@ -89,7 +90,7 @@ def _call_each(function: Callable[[SourceRecord], Any], records: Sequence[Source
     results = []
     for record in records:
         try:
-            results.append(function(record))
+            results.append(copy_context().run(function, record))
         except Retry as retry:
             return [*results, Raised(retry)]
         except BaseException as error:
@@ -102,7 +103,7 @@ async def _await_each(function: Callable[[SourceRecord], Any], records: Sequence
     for record in records:
         try:
             async with asyncio.timeout(DECODE_SECONDS):
-                results.append(await function(record))
+                results.append(await awaited_in(copy_context(), function(record)))
         except Retry as retry:
             return [*results, Raised(retry)]
         except GeneratorExit:

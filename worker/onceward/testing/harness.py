@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from onceward_contracts import jsontext
 from onceward_contracts.invocation import Retry
-from onceward_contracts.limits import RESULT_BYTES_MAX
+from onceward_contracts.members import text_id
 from onceward_contracts.problem import quote
-from onceward_contracts.records import DOUBT, HOLD, Message, Request
-from onceward_contracts.wire import Answer, CommandKeys, Event, Source, decode_command, encode_command
+from onceward_contracts.records import DOUBT, HOLD, Message
+from onceward_contracts.wire import Answer, CommandKeys, Event, Source, command_record, decode_command, encode_command
 
 from ..app import App
 from ..errors import SetupError, StillPendingError
-from ..ops import queries
+from ..ops import queries, resolving
 from ..relay.decoding import Decoder
 from ..source import SourceRecord
 from .broker import Stored
@@ -74,7 +74,7 @@ class Harness(Runner):
 
     async def interrupt(self, session_id: str, turn_id: str | None = None, **options: Any) -> Answer:
         """Stop the current turn, or only the one named."""
-        return await self.call(session_id, "interrupt", turn_id and {"turn_id": turn_id}, **options)
+        return await self.call(session_id, "interrupt", None if turn_id is None else {"turn_id": turn_id}, **options)
 
     async def feed(self, record: SourceRecord) -> Answer | None:
         """Pass a record of the app's source through its decoder, and return the answer; `None` if it is skipped."""
@@ -150,23 +150,23 @@ class Harness(Runner):
         owed = "SELECT 1 FROM journal.debts WHERE session_id = $1 AND kind = $2 AND key = $3"
         if not await query(owed, session_id.encode(), debt, key):
             raise SetupError(f"The command {quote(command_id)} of {quote(session_id)} has no {debt} to resolve.")
-        encoded = None if result is None else jsontext.dump(result, "result", RESULT_BYTES_MAX)
-        await self.journal.file_request(0, Request(action, session_id, command_id, encoded, "a test"))
+        await self.journal.file_request(
+            0, resolving.request(action, session_id, command_id, result=result, who="a test")
+        )
         # The holder looks for requests whenever it renews its lease.
         await self.advance(1)
         return self.answer(session_id, command_id)
 
     def _name(self, command_id: str | None) -> str:
-        return f"command-{next(self._numbers)}" if command_id is None else command_id
+        return f"command-{next(self._numbers)}" if command_id is None else text_id("command_id", command_id)
 
     def _append(
         self, session_id: str, kind: str, payload: object, command_id: str, members: dict[str, Any]
     ) -> Callable[[], list[Answer]]:
         """Returns a way to read this delivery's answers."""
         self._check_open()
-        identity = {"session_id": session_id, "command_id": command_id, "command_kind": kind}
-        raw = encode_command({**members, **identity, "payload": payload})
-        partition, offset = self._cluster.append(Message("commands", str(session_id).encode(), raw))
+        raw, command = encode_command(command_record(session_id, command_id, kind, payload, members))
+        partition, offset = self._cluster.append(Message("commands", command.session_id.encode(), raw))
         return self._watch({"partition": partition, "offset": offset})
 
     def _watch(self, source: Source) -> Callable[[], list[Answer]]:

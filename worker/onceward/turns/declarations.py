@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import update_wrapper
 from typing import Any
 
@@ -10,8 +11,10 @@ import pydantic
 from onceward_contracts import jsontext
 from onceward_contracts.errors import InvalidPayloadError
 from onceward_contracts.invocation import checked_delay
-from onceward_contracts.members import KIND_PATTERN
+from onceward_contracts.members import KIND_PATTERN, GateResponse
 from onceward_contracts.problem import choices, quote, suggest
+from onceward_contracts.records import Envelope
+from onceward_contracts.wire import Command, decode_with_digits
 
 from ..errors import SetupError
 from ..payloads import Shape
@@ -35,6 +38,10 @@ class Step:
     def read(self, value: Any) -> Any:
         return value if self.shape is None else self.shape.check(value)
 
+    def read_blocks(self, command: Command, envelope: Envelope) -> Any:
+        has_decimals = self.shape is not None and self.shape.has_decimals
+        return self.read((decode_with_digits(envelope.raw) if has_decimals else command).blocks)
+
 
 @dataclass(frozen=True, slots=True)
 class Gate:
@@ -45,6 +52,7 @@ class Gate:
     actions: tuple[str, ...]
     data: Any
     expires_in: float | None
+    typed_data: Any = None
 
 
 class GateHandler:
@@ -89,22 +97,36 @@ class GateHandler:
             raise SetupError(f"{option} names {action!r}, which is no action of the gate {quote(self.name)}. {allowed}")
         return action
 
-    def open(self, prompt: str, data: object = None, *, expires_in: float | None = None) -> Gate:
-        """The gate for a turn to return. `data` comes back to the handler, and `expires_in` is in seconds."""
+    def open(self, prompt: str, data: object = None, *, expires_in: float | timedelta | None = None) -> Gate:
+        """The gate for a turn to return. `data` comes back to the handler. A number in `expires_in` is seconds."""
         if not isinstance(prompt, str):
             raise TypeError(f"a gate's prompt must be text, not {type(prompt).__name__}")
         jsontext.dump(prompt, "prompt", PROMPT_BYTES_MAX)
-        plain = jsontext.parse(jsontext.dump({} if data is None else data, "gate's data", GATE_DATA_BYTES_MAX))
+        data = {} if data is None else data
+        shown, sparse = (
+            jsontext.parse(jsontext.dump(data, "gate's data", GATE_DATA_BYTES_MAX, sparse)) for sparse in (False, True)
+        )
         # Better to fail now than after somebody has answered.
-        self.step.read(plain)
-        if expires_in is not None:
-            checked_delay(expires_in, "expires_in")
-        return Gate(self.name, prompt, self.actions, plain, expires_in)
+        self.step.read(shown)
+        typed_data = sparse if sparse != shown and self._gives_back(sparse, data) else None
+        seconds = None if expires_in is None else checked_delay(expires_in, "expires_in")
+        return Gate(self.name, prompt, self.actions, shown, seconds, typed_data)
 
-    def read_values(self, action: str, values: Any) -> Any:
-        shape = self._values.get(action)
+    def _gives_back(self, plain: Any, data: object) -> bool:
+        try:
+            return bool(self.step.read(plain) == data)
+        except InvalidPayloadError:
+            return False
+
+    @property
+    def draws_defaults(self) -> bool:
+        return any(shape.draws_defaults for shape in self._values.values())
+
+    def read_values(self, response: GateResponse, envelope: Envelope) -> Any:
+        shape = self._values.get(response.action)
         if shape is None:
-            return values
+            return response.values
+        values = ((shape.has_decimals and decode_with_digits(envelope.raw).gate_response) or response).values
         try:
             return shape.check(values)
         except InvalidPayloadError:

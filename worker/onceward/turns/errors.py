@@ -78,6 +78,19 @@ class TurnOverError(OncewardError):
 
 
 @dataclass(eq=False)
+class UnmatchedSendError(OncewardError):
+    code = "UNMATCHED_SEND"
+    turn_id: str
+    command_kind: str
+
+    def prose(self) -> str:
+        return (
+            f"The turn {self.turn_id} ran again, and sent this {quote(self.command_kind)} but not one that it had "
+            "sent before. The two may be the same, so this one was not sent. Give such a send a command_id."
+        )
+
+
+@dataclass(eq=False)
 class TurnKilledWorkersError(OncewardError):
     code = "KILLED_ITS_WORKER"
     deaths: int

@@ -8,10 +8,10 @@ from onceward_contracts.members import GateResponse, Principal
 from onceward_contracts.problem import WireError, clip
 from onceward_contracts.records import Debt
 from onceward_contracts.rules.answers import bounded
-from onceward_contracts.session import Changes
+from onceward_contracts.session import Changes, Session
 
 from ..core.lane import Lane
-from .records import GATE, INPUT, TURN, OpenGate, Work, gate_of, queued, work_of
+from .records import GATE, INPUT, SENT, TURN, OpenGate, Work, gate_of, queued, work_of
 
 NAMES = frozenset(
     {
@@ -39,13 +39,19 @@ def started(changes: Changes, debt: Debt, work: Work) -> None:
     )
 
 
-def completed(changes: Changes, work: Work) -> None:
-    changes.debts[TURN, ""] = None
+def _end_call(changes: Changes, session: Session, kind: str, key: str) -> None:
+    changes.debts[kind, key] = None
+    for command_id in session.owed(SENT):
+        changes.debts[SENT, command_id] = None
+
+
+def completed(changes: Changes, session: Session, work: Work) -> None:
+    _end_call(changes, session, TURN, "")
     _tell(changes, "turn_completed", turn_id=work.turn_id)
 
 
-def opened(changes: Changes, gate: OpenGate, expires_ms: int | None) -> None:
-    changes.debts[TURN, ""] = None
+def opened(changes: Changes, session: Session, gate: OpenGate, expires_ms: int | None) -> None:
+    _end_call(changes, session, TURN, "")
     changes.debts[GATE, gate.gate_id] = gate.debt(expires_ms)
     _tell(
         changes,
@@ -85,16 +91,16 @@ def turn_id_of(debt: Debt) -> str:
     return (gate_of(debt) if debt.kind == GATE else work_of(debt)).turn_id
 
 
-def _end(changes: Changes, debt: Debt, name: str, resolution: str, **data: object) -> None:
+def _end(changes: Changes, session: Session, debt: Debt, name: str, resolution: str, **data: object) -> None:
     if debt.kind == GATE:
         resolved(changes, gate_of(debt), resolution)
-    changes.debts[debt.kind, debt.key] = None
+    _end_call(changes, session, debt.kind, debt.key)
     _tell(changes, name, turn_id=turn_id_of(debt), **data)
 
 
-def interrupted(changes: Changes, debt: Debt, reason: str, resolution: str = "abandoned") -> None:
+def interrupted(changes: Changes, session: Session, debt: Debt, reason: str, resolution: str = "abandoned") -> None:
     """End the turn that `debt` stands for. The inputs behind it are kept."""
-    _end(changes, debt, "turn_interrupted", resolution, reason=reason)
+    _end(changes, session, debt, "turn_interrupted", resolution, reason=reason)
 
 
 def cancelled(changes: Changes, debt: Debt, reason: str) -> None:
@@ -116,7 +122,7 @@ def stage_for(lane: Lane, debt: Debt, changes: Changes) -> None:
 def stage_failure(lane: Lane, debt: Debt, error: WireError) -> None:
     """Fail the turn that `debt` stands for, and cancel the inputs that were sent in the hope that it would work."""
     changes = Changes()
-    _end(changes, debt, "turn_failed", "abandoned", error=bounded(error))
+    _end(changes, lane.session, debt, "turn_failed", "abandoned", error=bounded(error))
     stage_for(lane, debt, changes)
     for behind in queued(lane.session):
         changes = Changes()

@@ -6,14 +6,14 @@ from onceward_contracts.errors import InvalidPayloadError
 from onceward_contracts.invocation import NoOp
 from onceward_contracts.members import SOURCE_KINDS, GateResponse, Kind
 from onceward_contracts.problem import clip, suggest
-from onceward_contracts.records import Debt
+from onceward_contracts.records import Debt, Envelope
 from onceward_contracts.rules.modes import MODES
 from onceward_contracts.wire import Command
 
 from ..context import Context
 from ..core.lane import Lane
 from ..core.program import Callee, Handler, Program
-from . import events
+from . import events, sends
 from .declarations import GateHandler, Script
 from .errors import (
     ActionNotAllowedError,
@@ -23,7 +23,20 @@ from .errors import (
     TooManyInputsError,
     refusal,
 )
-from .records import GATE, INPUT, INPUTS_OWED_MAX, RESUMING, TURN, OpenGate, Work, current, gate_of, queued
+from .records import (
+    GATE,
+    INPUT,
+    INPUTS_OWED_MAX,
+    RESUMING,
+    SENT,
+    TURN,
+    OpenGate,
+    Work,
+    current,
+    gate_of,
+    queued,
+    work_of,
+)
 from .scheduler import Scheduler
 
 # A classifier may advise, and never decide.
@@ -44,15 +57,16 @@ def install(program: Program, script: Script) -> None:
             kind.value, Callee(function), MODES["state"], read=kinds.read, urgent=kind is Kind.INTERRUPT
         )
     program.collectors.update(dict.fromkeys((INPUT, TURN, GATE), kinds.collect))
+    program.debt_readers.update({INPUT: work_of, TURN: work_of, GATE: gate_of, SENT: sends.likeness_of})
 
 
 class Kinds:
     def __init__(self, script: Script) -> None:
         self._script = script
 
-    def read(self, command: Command) -> Command:
+    def read(self, command: Command, envelope: Envelope) -> Command:
         if command.blocks:
-            self._script.turn.read(command.blocks)
+            self._script.turn.read_blocks(command, envelope)
         return command
 
     async def collect(self, lane: Lane, debt: Debt) -> None:
@@ -76,7 +90,7 @@ class Kinds:
             changes = ctx._grow()
             if debt.kind == TURN and (run := Scheduler.of(lane, self._script).runs.get(lane)):
                 run.interrupt(changes)
-            events.interrupted(changes, debt, "interrupt")
+            events.interrupted(changes, lane.session, debt, "interrupt")
             lane.wake()
             return {"turn_id": turn_id}
         for debt in queued(lane.session) if named else ():
@@ -105,7 +119,7 @@ class Kinds:
         if (action := response.action) not in allowed:
             raise refusal(ActionNotAllowedError(gate.name, clip(action), allowed, suggest(action, allowed)))
         try:
-            handler.read_values(action, response.values)
+            handler.read_values(response, ctx._attempt.envelope)
         except InvalidPayloadError as error:
             raise refusal(error) from None
         events.resolved(ctx._grow(), gate, "answered", response, command.principal)
@@ -124,6 +138,6 @@ async def _authorize(handler: GateHandler, ctx: Context, response: GateResponse,
     if handler.authorize is None:
         return
     principal = ctx.principal
-    verdict = principal is not None and handler.authorize(principal, response, handler.step.read(gate.data))
+    verdict = principal is not None and handler.authorize(principal, response, handler.step.read(gate.data_for_handler))
     if not (await verdict if inspect.isawaitable(verdict) else verdict):
         raise refusal(NotAuthorizedError(gate.name, principal.subject if principal else None))

@@ -12,6 +12,7 @@ from onceward_contracts.wire import Headers
 INPUT = "input"  # work that waits to run, keyed so that it sorts in order of arrival
 TURN = "turn"  # the work that is running; a session has one at most, keyed ""
 GATE = "gate"  # the gate at which the session's turn is parked, keyed by its id
+SENT = "sent"  # a command that the running work has sent, keyed by its id; kept only if that work may run again
 
 # The key of the input that carries on a turn which has begun. It sorts ahead of those that would begin one.
 RESUMING = "0"
@@ -31,6 +32,12 @@ class OpenGate(Struct, gc=False):
     runtime_command_id: str
     metadata: dict[str, str]
     trace: dict[str, str]
+    # `data` without the defaults that nobody set, if its handler's annotation fills them in.
+    typed_data: Any = None
+
+    @property
+    def data_for_handler(self) -> Any:
+        return self.data if self.typed_data is None else self.typed_data
 
     def headers(self) -> Headers:
         return tuple((name, value.encode("latin-1")) for name, value in self.trace.items())

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from contextlib import nullcontext
+from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from onceward_contracts.endings import HandlerTimedOutError
@@ -17,8 +19,9 @@ from ..core.invoker import Raised
 from ..core.lane import Lane
 from ..core.ports import Span
 from ..core.waiting import within
+from ..payloads.drawn import read_alike
 from . import events
-from .declarations import Gate, Script, Step
+from .declarations import Gate, GateHandler, Script, Step
 from .records import TURN, OpenGate, Work
 from .turn import Turn
 
@@ -38,11 +41,14 @@ class Run:
         self._command = decode_command(work.envelope.raw)
         self._span: Span | None = None
         self._turn = Turn(lane, work, self._command)
+        # Before the work is stored as started, so that the defaults that they draw are stored with it.
+        self._arguments = copy_context().run(self._read_arguments)
         self._stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def interrupt(self, changes: Changes) -> None:
         """Called in the lane. The output so far is kept, and the code is cancelled once `changes` are durable."""
         self._turn._seal()
+        changes.stops_turn = not self._turn._is_over
         changes.after_commit.append(lambda: self._stopped.set_result(None))
 
     async def supervise(self) -> None:
@@ -83,9 +89,11 @@ class Run:
             streaming.cancel()
 
     async def _call(self) -> object:
+        if isinstance(self._arguments, Raised):
+            return self._arguments
         with nullcontext() if self._span is None else self._span.phase("handler"):
             try:
-                value = await self._step.function(self._turn, *self._arguments())
+                value = await self._step.function(self._turn, *self._arguments)
                 if value is not None and not isinstance(value, Gate):
                     raise TypeError(f"a turn returns None or a gate's open(...), not {type(value).__name__}")
             except GeneratorExit:
@@ -94,14 +102,24 @@ class Run:
                 return Raised(error)
             return value
 
-    def _arguments(self) -> tuple[Any, ...]:
-        gate, response = self._work.gate, self._command.gate_response
-        if gate is None or response is None:
-            return (self._step.read(self._command.blocks),)
-        if not self._work.expired:
-            values = self._script.gates[gate.name].read_values(response.action, response.values)
-            response = replace(response, values=values)
-        return response, self._step.read(gate.data)
+    def _read_arguments(self) -> tuple[Any, ...] | Raised:
+        work, shape = self._work, self._step.shape
+        handler = self._script.gates[work.gate.name] if work.gate else None
+        draws_defaults = (shape and shape.draws_defaults) or (handler and handler.draws_defaults)
+        try:
+            if work.repeatable and draws_defaults:
+                return read_alike(partial(self._read, handler), work.envelope)
+            return self._read(handler)
+        except BaseException as error:
+            return Raised(error)
+
+    def _read(self, handler: GateHandler | None) -> tuple[Any, ...]:
+        work, response = self._work, self._command.gate_response
+        if handler is None or work.gate is None or response is None:
+            return (self._step.read_blocks(self._command, work.envelope),)
+        if not work.expired:
+            response = replace(response, values=handler.read_values(response, work.envelope))
+        return response, self._step.read(work.gate.data_for_handler)
 
     async def _stream(self) -> None:
         turn, lane = self._turn, self._lane
@@ -126,7 +144,7 @@ class Run:
         if isinstance(outcome, Gate):
             self._park(changes, outcome)
         else:
-            events.completed(changes, work)
+            events.completed(changes, lane.session, work)
         lane.stage(changes, work.cause, self._turn._trace)
         return None
 
@@ -143,8 +161,10 @@ class Run:
             self._work.cause,
             dict(turn.metadata),
             trace,
+            gate.typed_data,
         )
-        events.opened(changes, opened, None if gate.expires_in is None else int((now + gate.expires_in) * 1000))
+        expires_ms = None if gate.expires_in is None else int((now + gate.expires_in) * 1000)
+        events.opened(changes, self._lane.session, opened, expires_ms)
 
     def _fail(self, error: BaseException) -> BaseException:
         session = self._lane.session

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from onceward_contracts.records import Debt, Envelope
 from onceward_contracts.session import Changes
-from onceward_contracts.wire import decode_command, encode_command
+from onceward_contracts.wire import encode_command
 
 from ..core.lane import Lane
 from ..core.tenure import Tenure
@@ -126,14 +126,14 @@ class Scheduler:
             log.warning(
                 "The gate %r of session %r expired, and the app has no handler for it.", gate.name, lane.session.id
             )
-            events.interrupted(changes, debt, "gate_removed", "expired")
+            events.interrupted(changes, lane.session, debt, "gate_removed", "expired")
         elif handler.on_expiry is None:
-            events.interrupted(changes, debt, "gate_expired", "expired")
+            events.interrupted(changes, lane.session, debt, "gate_expired", "expired")
         else:
             # The handler is given an answer like any other.
             command_id = f"{gate.gate_id}.expired"
             source = {"kind": "policy", "reason": "expired"}
-            raw = encode_command(
+            raw, command = encode_command(
                 {
                     "session_id": lane.session.id,
                     "command_id": command_id,
@@ -143,14 +143,14 @@ class Scheduler:
             )
             envelope = Envelope(raw, trace=gate.headers())
             work = Work(envelope, command_id, gate.turn_id, gate.runtime_command_id, gate.gate_id, gate, expired=True)
-            events.resolved(changes, gate, "expired", decode_command(raw).gate_response)
+            events.resolved(changes, gate, "expired", command.gate_response)
             changes.debts[INPUT, RESUMING] = work.debt(INPUT, RESUMING)
         events.stage_for(lane, debt, changes)
 
 
 def _abandon(lane: Lane, debt: Debt) -> None:
     changes = Changes()
-    events.interrupted(changes, debt, "takeover")
+    events.interrupted(changes, lane.session, debt, "takeover")
     events.stage_for(lane, debt, changes)
 
 

@@ -1,32 +1,37 @@
 """What a turn's code is given, and how its output reaches the journal while it runs."""
 
+import logging
 from collections.abc import Mapping
 from threading import get_ident
 from types import MappingProxyType
 from typing import Any
+from uuid import UUID
 
 from onceward_contracts import jsontext, limits
-from onceward_contracts.members import Principal
 from onceward_contracts.problem import quote
-from onceward_contracts.records import MEMORY, Debt
+from onceward_contracts.records import MEMORY, Debt, Envelope
+from onceward_contracts.rules import answers
 from onceward_contracts.session import Changes
-from onceward_contracts.wire import Command
+from onceward_contracts.wire import Command, encode_command
 
-from ..context import Scope
+from ..context import FollowUp, Scope
 from ..core.lane import Lane
 from ..core.waiting import Signal
-from . import events
-from .errors import TurnOverError
+from . import events, sends
+from .errors import TurnOverError, UnmatchedSendError
 from .records import MEMORY_KEY, Work
+
+log = logging.getLogger("onceward")
 
 
 class Turn(Scope):
     """A turn's view of its session. What it emits, sends and records is committed as it goes."""
 
     __slots__ = (
-        "_command",
+        "_earlier_sends",
         "_grown",
         "_held_history",
+        "_held_sends",
         "_hurried",
         "_is_over",
         "_is_sealed",
@@ -38,12 +43,13 @@ class Turn(Scope):
     )
 
     def __init__(self, lane: Lane, work: Work, command: Command) -> None:
-        # The same in every attempt, so that what a repeated turn sends again is a duplicate.
         stem = f"{lane.keys.of(work.command_id)}.t"
-        super().__init__(lane.session, stem, work.envelope.trace, lane.tenure.engine.clock.now)
+        super().__init__(lane.session, command, work.epoch, stem, work.envelope.trace, lane.tenure.engine.clock.now)
         self._lane = lane
         self._work = work
-        self._command = command
+        self._earlier_sends = sends.EarlierSends(lane.session, stem)
+        self._sent = self._earlier_sends.last_number
+        self._held_sends: dict[str, FollowUp] = {}
         self._thread = get_ident()
         self._stored_memory = lane.session.owed(MEMORY).get(MEMORY_KEY)
         self._memory: dict[str, Any] | None = None
@@ -74,18 +80,9 @@ class Turn(Scope):
         return self._work.attempt
 
     @property
-    def lease_epoch(self) -> int:
-        return self._work.epoch
-
-    @property
     def gate_id(self) -> str:
         """The id that a gate will have if this call returns one, for a link sent ahead of it."""
         return self._lane.keys.of(self._id_stem)
-
-    @property
-    def principal(self) -> Principal | None:
-        """Who sent the input; in a gate's handler, who answered."""
-        return self._command.principal
 
     @property
     def metadata(self) -> Mapping[str, str]:
@@ -117,21 +114,28 @@ class Turn(Scope):
             raise ValueError(f"the event name {quote(name)} is one that the worker itself emits; choose another")
         super().emit(name, data)
 
-    def send(
-        self,
-        kind: str,
-        payload: object = None,
-        session_id: str | None = None,
-        delay: float | None = None,
-        **wire_members: object,
-    ) -> str:
-        """Send a command with the next commit, whatever then becomes of the turn, and return its command id."""
-        command_id = super().send(kind, payload, session_id, delay, **wire_members)
+    def _post(self, changes: Changes, follow_up: FollowUp) -> str:
+        """A turn's send goes with the next commit, whatever then becomes of the turn."""
         self._hurried.fire()
-        return command_id
+        if follow_up.is_named or not self._work.repeatable:
+            return super()._post(changes, follow_up)
+        command = follow_up.command
+        likeness = sends.likeness(command, follow_up.raw)
+        if first_id := self._earlier_sends.repeat(likeness):
+            raw, command = encode_command(jsontext.parse_digits(follow_up.raw) | {"command_id": first_id})
+            return super()._post(changes, follow_up._replace(raw=raw, command=command))
+        if self._earlier_sends.has_left(command.kind):
+            # It is new, or one of those in other words. Only the end of the call tells which.
+            self._held_sends[command.command_id] = follow_up
+            return command.command_id
+        sends.note(changes, command.command_id, likeness)
+        return super()._post(changes, follow_up)
 
-    def cancel(self, command_id: str) -> bool:
+    def cancel(self, command_id: str | UUID) -> bool:
         withdrawn = super().cancel(command_id)
+        if (held := self._held_sends.get(str(command_id))) and held.due_ms is not None:
+            del self._held_sends[held.command.command_id]
+            return True
         # At once, or the timer could fire after we have said that it will not.
         if withdrawn and not self._lane.committing_apart:
             self._stage()
@@ -183,11 +187,23 @@ class Turn(Scope):
 
     def _seal(self) -> None:
         """Stage the last of its output."""
-        if self._held_history:
-            self._changes = self._changes or Changes()
-            self._changes.history += self._held_history
+        if (self._held_history or self._held_sends) and not self._is_sealed:
+            changes = self._changes = self._changes or Changes()
+            changes.history += self._held_history
+            for follow_up in self._held_sends.values():
+                self._release(changes, follow_up)
         self._stage()
         self._is_sealed = True
+
+    def _release(self, changes: Changes, follow_up: FollowUp) -> None:
+        command = follow_up.command
+        if self._earlier_sends.has_left(command.kind):
+            error = UnmatchedSendError(self.turn_id, command.kind)
+            log.error("A command of session %r is dead-lettered. %s", self.session_id, error)
+            envelope = Envelope(follow_up.raw, command.session_id.encode(), None, self._trace)
+            changes.sends.append(answers.dead_letter(envelope, error.to_wire()))
+        else:
+            super()._post(changes, follow_up)
 
     def _save_memory(self, changes: Changes) -> None:
         stored = self._stored_memory

@@ -192,7 +192,7 @@ class Console:
         if action not in ("applied", "not_applied", "release") or not (who and why):
             raise web.HTTPBadRequest(text="Nothing was filed. Go back, and say what happened, who you are and why.")
         try:
-            value = jsontext.parse(result.encode(errors="replace")) if result else None
+            value = jsontext.parse_digits(result.encode(errors="replace")) if result else None
         except MalformedRecordError as error:
             raise web.HTTPBadRequest(text=f"Nothing was filed. The result cannot be read: {error.reason}.") from None
         # The ids come in the query, since a form would alter a NUL or a line end in them.

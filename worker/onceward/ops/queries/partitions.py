@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from onceward_contracts.records import ATTEMPT, DOUBT, HOLD, PARKED, RETRY, TIMER
+from onceward_contracts.records import ATTEMPT, DOUBT, HOLD, PARKED, RETRY, TIMER, UNREADABLE
 from onceward_journal import Journal, views
 from onceward_journal.store import Lease
 
 from .results import Bucket, Overview, PartitionView
 from .shaping import GATE
 
-OWED_KINDS = (ATTEMPT, RETRY, DOUBT, HOLD, PARKED, TIMER, "input", "turn", GATE)
+OWED_KINDS = (ATTEMPT, RETRY, DOUBT, HOLD, PARKED, TIMER, UNREADABLE, "input", "turn", GATE)
 
 
 async def overview(journal: Journal, lag: Mapping[int, int] | None = None) -> Overview:
@@ -70,6 +70,8 @@ def _alerts(partitions: Sequence[PartitionView], totals: Counter[str]) -> Iterat
         yield f"Commands in doubt: {totals[DOUBT]:,}."
     if totals[HOLD]:
         yield f"Held sessions: {totals[HOLD]:,}."
+    if totals[UNREADABLE]:
+        yield f"Open work that cannot be read: {totals[UNREADABLE]:,}. `onceward verify` lists it."
 
 
 async def throughput(journal: Journal, seconds: int = 3600, steps: int = 60) -> list[Bucket]:

@@ -16,7 +16,7 @@ OPEN_STATUS: dict[str, Status] = {ATTEMPT: "running", RETRY: "retrying", DOUBT: 
 def record_of(journal: Journal, row: Row) -> Record:
     try:
         return unpack(row[2], Record)
-    except (UnreadableError, UnicodeDecodeError):
+    except UnreadableError:
         reason = f"the record under {row[0]} cannot be read. Run `onceward verify`."
         raise JournalError(journal.driver.address, reason) from None
 

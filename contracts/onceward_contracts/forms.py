@@ -1,0 +1,214 @@
+"""The JSON form of a Python value: the same in any process, and one from which its class reads an equal value."""
+
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextvars import copy_context
+from datetime import date, time
+from enum import Enum
+from typing import Any, NamedTuple
+
+import orjson
+import pydantic
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from . import roundtrip
+from .digits import Digits, text_of
+from .model_fields import fields_of
+from .roundtrip import IS_SECRET, SECRETS, ChangedError
+
+# As deep as orjson writes.
+DEPTH_MAX = 254
+_MASK = str(pydantic.SecretStr("secret"))
+
+
+def form_of(value: object, sparse: bool) -> Any:
+    """Plain JSON, or else `ChangedError`. `sparse` is for a reader that has the class, and fills in its defaults."""
+    # Validators and serializers are the app's code, and may set context variables.
+    return copy_context().run(_Writer(sparse).form, value, 0)
+
+
+class _Writer(NamedTuple):
+    sparse: bool
+    # Set inside a value that is read back as a whole.
+    is_inside: bool = False
+    # Writes no computed field, and a `Json` field as text.
+    for_input: bool = False
+
+    def form(self, value: Any, depth: int) -> Any:
+        if value is None or isinstance(value, str | int | float):
+            return _scalar(value)
+        if depth >= DEPTH_MAX:
+            raise ChangedError(f"nests more than {DEPTH_MAX} levels deep, or holds itself")
+        try:
+            return self._composite(value, depth + 1)
+        except ChangedError:
+            raise
+        except BaseException as error:
+            raise ChangedError(f"raised {type(error).__name__} when it was written and read back") from error
+
+    def _composite(self, value: Any, depth: int) -> Any:
+        if isinstance(value, Enum):
+            return self.form(value.value, depth)
+        if isinstance(value, pydantic.BaseModel):
+            return self._verified(value, _Writer._model, depth)
+        if dataclasses.is_dataclass(type(value)):
+            return self._verified(value, _Writer._dataclass, depth)
+        if isinstance(value, Mapping):
+            return dict(zip(list(map(_key, value)), self._each(value.items(), depth), strict=True))
+        if isinstance(value, list | tuple | deque):
+            return self._each(enumerate(value), depth)
+        if isinstance(value, set | frozenset):
+            return _sorted(self.form(item, depth) for item in value)
+        return self._verified(value, _Writer._single, depth)
+
+    def _each(self, parts: Iterable[tuple[object, Any]], depth: int) -> list[Any]:
+        forms = []
+        for step, part in parts:
+            try:
+                forms.append(self.form(part, depth))
+            except ChangedError as error:
+                error.place.insert(0, step)
+                raise
+        return forms
+
+    def _verified(self, value: Any, write: Callable[["_Writer", Any, int], Any], depth: int) -> Any:
+        """The first form that reads back equal. All but the first are for classes that cannot read their own dump."""
+        reader = None if self.is_inside else roundtrip.own_reader(value)
+        if reader is None:
+            return write(self, value, depth)
+        faults = []
+        for sparse, for_input in ((self.sparse, False), (self.sparse, True), (not self.sparse, True)):
+            writer = _Writer(sparse, True, for_input)
+            form = write(writer, value, depth)
+            try:
+                roundtrip.check(reader, value, text_of(form))
+                return form
+            except (ChangedError, orjson.JSONEncodeError) as fault:
+                # What JSON cannot hold at all, such as NaN, has a plainer reason.
+                writer.form(form, depth - 1)
+                faults.append(fault)
+        raise faults[1]
+
+    def _single(self, value: Any, depth: int) -> Any:
+        if isinstance(value, SECRETS):
+            raise ChangedError(IS_SECRET)
+        if isinstance(value, date | time):
+            return value.isoformat()
+        try:
+            if not isinstance(value, Iterator):
+                return to_jsonable_python(value)
+        except UnicodeDecodeError:
+            raise ChangedError("holds bytes that are not UTF-8. Encode them as text, as with base64") from None
+        except PydanticSerializationError:
+            pass
+        raise ChangedError(f"has the type {type(value).__name__}, which has no JSON form")
+
+    def _dataclass(self, value: Any, depth: int) -> dict[str, Any]:
+        fields = [field for field in fields_of(value.__class__) if not field.is_left_out]
+        forms = self._each(((field.name, getattr(value, field.name)) for field in fields), depth)
+        return {field.read_as: form for field, form in zip(fields, forms, strict=True)}
+
+    def _model(self, value: pydantic.BaseModel, depth: int) -> Any:
+        """pydantic's own dump, which has run the model's serializers, and then `_mended`."""
+        dump = value.__pydantic_serializer__.to_python
+        options: dict[str, Any] = {"mode": "json", "by_alias": True, "round_trip": self.for_input, "warnings": False}
+        try:
+            dumped = dump(value, **options)
+        except (ValueError, TypeError) as error:
+            # pydantic does not say where, so each field is tried alone.
+            for name, part in (roundtrip.parts_of(value) or {}).items():
+                try:
+                    dump(value, include={name}, **options)
+                except (ValueError, TypeError):
+                    self._each([(name, part)], depth)
+                    raise ChangedError("cannot be written by its serializer", name) from error
+            raise
+        return self._mended(value, dumped)
+
+    def _mended(self, value: Any, dumped: Any) -> Any:
+        """Walks a value beside its dump. Where a serializer has given it another shape, the dump stands."""
+        if isinstance(value, pydantic.RootModel):
+            return self._mended(value.root, dumped)
+        if type(dumped) is list and isinstance(value, list | tuple | deque | Set) and len(value) == len(dumped):
+            items = self._mend_each(zip(range(len(dumped)), value, dumped, strict=True))
+            return _sorted(items) if isinstance(value, Set) else items
+        if type(dumped) is dict:
+            if hasattr(value, "__pydantic_fields__"):
+                return self._mended_record(value, dumped)
+            parts = roundtrip.parts_of(value)
+            if parts is not None and len(parts) == len(dumped):
+                # pydantic misses a reordering of an OrderedDict. Keys that it has respelled are paired by position.
+                keys = list(parts if parts.keys() == dumped.keys() else dumped)
+                paired = zip(keys, parts.values(), map(dumped.get, keys), strict=True)
+                return dict(zip(keys, self._mend_each(paired), strict=True))
+        elif isinstance(value, SECRETS) and dumped == _MASK:
+            raise ChangedError(IS_SECRET)
+        return dumped
+
+    def _mend_each(self, parts: Iterable[tuple[object, Any, Any]]) -> list[Any]:
+        forms = []
+        for step, part, dumped in parts:
+            try:
+                is_plain = type(dumped) is not dict and type(dumped) is not list and dumped != _MASK
+                forms.append(dumped if is_plain else self._mended(part, dumped))
+            except ChangedError as error:
+                error.place.insert(0, step)
+                raise
+        return forms
+
+    def _mended_record(self, value: Any, dumped: dict[str, Any]) -> dict[str, Any]:
+        """Puts each field under a key that the class reads, and leaves out those that nobody set."""
+        fields = {field.dumped_as: field for field in fields_of(value.__class__)}
+        given = getattr(value, "__pydantic_fields_set__", None)
+        extra = getattr(value, "__pydantic_extra__", None) or {}
+        keys, parts = [], []
+        for key, form in dumped.items():
+            field = fields.get(key)
+            if field is None:
+                keys.append(key)
+                parts.append((key, extra.get(key), form))
+                continue
+            part = getattr(value, field.name)
+            is_unset = given is not None and field.name not in given
+            if not (is_unset and (self.sparse or part is None) and field.is_default(part, form)):
+                keys.append(field.read_as)
+                parts.append((field.name, part, form))
+        return dict(zip(keys, self._mend_each(parts), strict=True))
+
+
+def _scalar(value: str | int | float | None) -> Any:
+    if isinstance(value, str):
+        if not value.isascii():
+            try:
+                value.encode()
+            except UnicodeEncodeError:
+                raise ChangedError("holds a lone surrogate, which UTF-8 cannot carry") from None
+        return str.__str__(value)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise ChangedError("is NaN or an infinity, which JSON does not have")
+        return value if isinstance(value, Digits) else float(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if not -(2**63) <= value < 2**64:
+        raise ChangedError("is an integer of more than 64 bits. Pass it as text")
+    return int(value)
+
+
+def _key(key: object) -> Any:
+    if not isinstance(key, str):
+        raise ChangedError(f"has a key of the type {type(key).__name__}, which would arrive as text. Make it text")
+    return _scalar(key)
+
+
+def _sorted(forms: Iterable[Any]) -> list[Any]:
+    """A set's own order depends on the process's hash seed."""
+
+    def rank(form: Any) -> tuple[int, Any]:
+        if isinstance(form, int | float | str):
+            return isinstance(form, str), form
+        return 2, text_of(form, orjson.OPT_SORT_KEYS)
+
+    return sorted(forms, key=rank)

@@ -1,0 +1,52 @@
+"""What earlier attempts at an `idempotent` call have sent with no id of their own, so that a rerun repeats none."""
+
+from collections import defaultdict, deque
+from hashlib import blake2s
+
+from onceward_contracts import jsontext
+from onceward_contracts.records import Debt, pack, unpack
+from onceward_contracts.session import Changes, Session
+from onceward_contracts.wire import Command
+
+from .records import SENT
+
+Likeness = tuple[str, bytes]
+
+
+def likeness(command: Command, raw: bytes) -> Likeness:
+    """Its kind, and a digest of where it goes and what it says. A deadline may differ between attempts."""
+    record = jsontext.parse_digits(raw)
+    content = [record.get(member) for member in ("session_id", "payload", "blocks", "gate_response")]
+    return command.kind, blake2s(jsontext.canonical(content), digest_size=16).digest()
+
+
+def note(changes: Changes, command_id: str, sent: Likeness) -> None:
+    changes.debts[SENT, command_id] = Debt(SENT, command_id, pack(sent), None)
+
+
+def likeness_of(debt: Debt) -> Likeness:
+    return unpack(debt.body, tuple[str, bytes])
+
+
+class EarlierSends:
+    """Those that this attempt has yet to repeat. Their ids are `stem` and a number."""
+
+    def __init__(self, session: Session, stem: str) -> None:
+        noted = {int(key[len(stem) :]): debt for key, debt in session.owed(SENT).items() if key.startswith(stem)}
+        self.last_number = max(noted, default=0)
+        self._ids: dict[Likeness, deque[str]] = defaultdict(deque)
+        self._counts: dict[str, int] = defaultdict(int)
+        for _, debt in sorted(noted.items()):
+            sent = likeness_of(debt)
+            self._ids[sent].append(debt.key)
+            self._counts[sent[0]] += 1
+
+    def repeat(self, sent: Likeness) -> str | None:
+        """The id of an earlier send just like this one, which now counts as repeated."""
+        if not (ids := self._ids.get(sent)):
+            return None
+        self._counts[sent[0]] -= 1
+        return ids.popleft()
+
+    def has_left(self, kind: str) -> bool:
+        return bool(self._counts.get(kind))
