@@ -43,6 +43,7 @@ class Breach(StrEnum):
     LOST_STATE = "lost state"
     LOST_EVENT = "a lost or unfounded event"
     LOST_FOLLOW_UP = "a follow-up lost, or sent though cancelled"
+    CHANGED_VALUE = "a payload that differs between attempts"
     VACUOUS = "a vacuous run"
 
 
@@ -58,6 +59,7 @@ class Entry(NamedTuple):
 
     A `transaction` handler writes its entry through `ctx.db`. A `state` handler need write none: its entry is no
     effect, and only dates its run. `prefixed` is for a handler that can look its prefix up in the journal.
+    `drawn` is what a `default_factory` gave its payload.
     """
 
     session_id: str
@@ -67,6 +69,7 @@ class Entry(NamedTuple):
     attempt: int | None = None
     idempotency_key: str | None = None
     prefixed: bool | None = None
+    drawn: object = None
 
 
 @dataclass
@@ -158,6 +161,7 @@ class _Command:
     once_only: bool = False
     attempts: int = 0
     key: int | None = None
+    drawn: object = None
 
 
 @dataclass(slots=True)
@@ -310,7 +314,9 @@ class _Checker:
         command.once_only |= entry.effects != "idempotent"
         if command.effects > 1 and (command.once_only or key != command.key):
             report.add(Breach.EFFECT_TWICE, where, f"took effect again under epoch {entry.lease_epoch}")
-        command.key = key
+        if command.effects > 1 and entry.drawn != command.drawn:
+            report.add(Breach.CHANGED_VALUE, where, f"was given {entry.drawn!r} after {command.drawn!r}")
+        command.key, command.drawn = key, entry.drawn
         # An attempt's number is durable before it runs, so no number can run twice.
         attempt = 0 if entry.attempt is None else 1 << entry.attempt
         if entry.prefixed is False or command.attempts & attempt or (command.digest and command.prefix is None):

@@ -106,6 +106,7 @@ BROKEN_HISTORIES = [
     (Breach.BROKEN_ORDER, History(FORWARDED, [A | {"prefix_sequence": 20}, B | {"source": AWAY}], ledger=[])),
     (Breach.BROKEN_ORDER, History(ledger=[entry("b"), entry("a")])),
     (Breach.BROKEN_ORDER, History(events=[*SOUND.events, event(5, "late")])),
+    (Breach.CHANGED_VALUE, History(ledger=[entry("b", "idempotent", drawn=drawn) for drawn in (1, 2)])),
     (Breach.LOST_STATE, History(events=[*A_COUNTED, event(12, "counted", command_id="b", count=1)])),
     (Breach.LOST_EVENT, History(events=A_COUNTED)),
     (Breach.LOST_EVENT, History(events=[*SOUND.events, event(12, "another")])),

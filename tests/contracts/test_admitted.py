@@ -173,3 +173,28 @@ def test_a_closure_takes_any_kind_but_needs_its_attempt(kind):
     for member, value in (("attempt_id", ""), ("attempt_journal_epoch", 0)):
         with pytest.raises(ValidationError, match=member):
             replace(closure, **{member: value}).validate()
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else 0
+
+
+UNWRITABLE = {
+    "a lone surrogate": ({"command_id": "\ud800"}, "command_id"),
+    "an id in bytes": ({"attempt_id": b"first"}, "attempt_id"),
+    "an epoch past 64 bits": ({"lease_epoch": 2**64}, "lease_epoch"),
+    "no JSON form": ({"payload": object()}, "payload"),
+    "too deep": ({"payload": nested(200)}, "payload"),
+    "too large": ({"payload": "x" * 2_000_000}, "payload"),
+    "too large together": ({"payload": "x" * 999_950}, "payload"),
+    "a number as a key": ({"metadata": {1: "one"}}, "metadata"),
+    "the first of two": ({"command_id": "", "payload": object()}, "command_id"),
+}
+
+
+@pytest.mark.parametrize(("changes", "field"), UNWRITABLE.values(), ids=UNWRITABLE)
+def test_what_json_cannot_carry_is_a_validation_error_too(changes, field):
+    record = Admitted(command_id="c", runtime_command_id=UUID(RUNTIME_ID), kind="pay", lease_epoch=1)
+    with pytest.raises(ValidationError) as fault:
+        replace(record, **changes).validate(["pay"])
+    assert fault.value.field == field

@@ -5,6 +5,7 @@ from uuid import UUID
 
 import pytest
 
+from onceward import Failure, Retry
 from onceward_contracts import (
     Applier,
     AttemptCloser,
@@ -17,6 +18,7 @@ from onceward_contracts import (
     SessionHeldError,
     StaleLeaseEpochError,
     UnknownKindError,
+    classify_failure,
 )
 from onceward_journal import JournalUnavailableError
 from tests.seam.ledger_app import Depot, admitted, runtime_id, unsuccessful
@@ -166,3 +168,33 @@ async def test_a_session_with_no_journal_offers_no_applier():
         assert provider.runtime_commands() is None
         with pytest.raises(CapabilityUnavailableError):
             await provider.apply(admitted("c", 1))
+
+
+@pytest.mark.parametrize(
+    ("effects", "error", "evidence", "outcome"),
+    [
+        ("at_most_once", Failure("failed", OSError()), "failed", "failed"),
+        ("at_most_once", Failure("not_executed", OSError()), "not_executed", "not_executed"),
+        ("at_most_once", Failure("unknown", OSError()), "unknown", None),
+        ("at_most_once", Retry(after=3600), "unknown", None),
+        ("idempotent", OSError(), "unknown", None),
+    ],
+)
+async def test_apply_returns_only_for_a_success_and_its_error_keeps_the_cause(depot, effects, error, evidence, outcome):
+    @depot.app.command("pay", effects=effects)
+    async def pay(ctx):
+        raise error
+
+    async with depot.open() as session:
+        with pytest.raises(NotSucceededError) as raised:
+            await session.apply(admitted("c", 1, "pay"))
+        again = await unsuccessful(session.apply(admitted("c", 1, "pay")))
+    assert (raised.value.__cause__, classify_failure(raised.value)) == (error, evidence)
+    assert (raised.value.disposition.outcome, again.outcome, again.duplicate) == (outcome, outcome, True)
+
+
+async def test_a_result_that_was_dropped_is_not_passed_off_as_none(depot):
+    depot.app.command("measure")(lambda ctx: {"ratio": float("nan")})
+    async with depot.open() as session:
+        disposition = await session.apply(admitted("c", 1, "measure"))
+    assert (disposition.result, disposition.error["details"]["path"]) == (None, "result.ratio")

@@ -5,6 +5,7 @@ from uuid import UUID
 
 import pytest
 
+from onceward.ops.verify import verify
 from onceward_contracts import (
     ClosureNotAuthorizedError,
     ClosureResult,
@@ -118,3 +119,54 @@ async def test_a_scan_that_fails_closes_nothing(depot):
         with pytest.raises(JournalUnavailableError) as raised:
             await successor.close_attempt(closure("c", 1, "slow_note"))
     assert (raised.value, await depot.records()) == (failure, [])
+
+
+async def test_a_runtime_id_in_upper_case_is_the_same_id(depot):
+    def shouted(command_id):
+        return replace(closure(command_id, 1), runtime_command_id=str(runtime_id(command_id)).upper())
+
+    async with depot.open() as session:
+        await session.apply(admitted("had-effect", 1, payload="announce"))
+    async with depot.journal() as journal:
+        await journal.driver.query("DELETE FROM journal.commands")
+    async with depot.open() as successor:
+        with pytest.raises(EnduringEffectError):
+            await successor.close_attempt(shouted("had-effect"))
+        await successor.close_attempt(shouted("c"))
+        assert (await unsuccessful(successor.apply(admitted("c", 2)))).duplicate
+
+
+async def test_a_closure_names_the_hosts_attempt_and_only_that_is_its_repeat(depot):
+    await depot.leave_a_prefix("c", "slow_note")
+    async with depot.open():
+        pass
+    async with depot.open() as successor:
+        asked = closure("c", 2, "slow_note", "try-2")
+        others = replace(asked, attempt_journal_epoch=1), replace(asked, attempt_id="try-1")
+        results = [await successor.close_attempt(each) for each in (asked, asked, *others)]
+    (record,) = await depot.records()
+    assert (record.attempt_id, record.attempt_epoch, record.lease_epoch) == ("try-2", 2, 3)
+    assert [result.already_disposed for result in results] == [None, None, "not_applied", "not_applied"]
+    async with depot.journal() as journal:
+        assert (await verify(journal)).breaches == []
+
+
+async def test_a_lease_that_was_just_lost_authorizes_nothing(depot):
+    async with depot.open():
+        pass
+    async with depot.open() as session, depot.journal() as journal:
+        await session.apply(admitted("other", 2))
+        await journal.release(0, 2)
+        assert await journal.acquire(0, "successor", 60)
+        with pytest.raises(ClosureNotAuthorizedError) as raised:
+            await session.close_attempt(closure("c", 1))
+    assert (raised.value.held, await dispositions(depot)) == (False, {"other": "applied"})
+
+
+async def test_an_unreadable_attempt_cannot_be_closed(depot):
+    await depot.leave_a_prefix("c", "ship")
+    async with depot.journal() as journal:
+        await journal.driver.query("UPDATE journal.debts SET body = $1", b"\xc1")
+    async with depot.open() as successor:
+        with pytest.raises(MappingConflictError, match="cannot be read"):
+            await successor.close_attempt(closure("c", 1, "ship"))

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import asyncpg
 import pytest
@@ -14,6 +14,7 @@ from onceward_journal import JournalUnavailableError
 from onceward_journal.postgres import _Transaction
 from tests.rig import eventually
 from tests.seam.ledger_app import Depot, admitted, unsuccessful
+from tests.servers.pgbouncer import LocalPgbouncer
 
 
 class Bank(Depot):
@@ -185,3 +186,33 @@ async def test_sqlite_refuses_it_at_the_start(tmp_path):
     with pytest.raises(SetupError, match="needs PostgreSQL"):
         async with app.open(f"sqlite:///{tmp_path}/journal.db", "s"):
             pass
+
+
+LEFTOVERS = """SELECT current_setting('search_path'), current_setting('role'), to_regclass('pg_temp.scratch')::text,
+    (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())"""
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+async def test_nothing_that_a_handler_leaves_on_its_session_reaches_another(app_name, postgres, is_pooled):
+    app, seen = App(app_name), set()
+
+    @app.command("spoil", effects="transaction")
+    async def spoil(ctx, refuses):
+        seen.add(tuple(await ctx.db.fetchrow(LEFTOVERS)))
+        await ctx.db.execute(
+            "CREATE TEMP TABLE IF NOT EXISTS scratch (); SELECT pg_advisory_lock(pg_backend_pid()); "
+            "SET search_path = elsewhere; SET ROLE pg_monitor"
+        )
+        if refuses:
+            raise Refuse("NO", "No.")
+
+    async def visit(url, session_id):
+        async with app.open(url, session_id) as session:
+            for number in range(8):
+                applying = session.apply(admitted(str(number), session.lease_epoch, "spoil", payload=number % 4 == 0))
+                await (applying if number % 4 else unsuccessful(applying))
+
+    with LocalPgbouncer(postgres) if is_pooled else nullcontext() as pooler:
+        url = f"{pooler.url}?pgbouncer=true" if is_pooled else postgres
+        await asyncio.gather(*(visit(url, f"s{number}") for number in range(10)))
+    assert seen == {('"$user", public', "none", None, 0)}

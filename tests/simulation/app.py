@@ -4,7 +4,12 @@ A payload is a script: `does` says how each attempt goes, and `ms` how long the 
 """
 
 import asyncio
+from contextvars import ContextVar
 from functools import cache, partial
+from typing import Annotated
+
+from pydantic import Field, with_config
+from typing_extensions import TypedDict
 
 from onceward import App, Applied, Failure, NoOp, NotApplied, Refuse, Retry
 from onceward_contracts.wire import CommandKeys
@@ -24,7 +29,22 @@ LEDGERED = ("pay", "mail", "sync", "thread", "extra")
 TROUBLES = ("no_op", "refuse", "retry", "not_executed", "error", "hang", "error after", "unknown after", "hang after")
 
 
+_visitor = ContextVar("visitor", default=None)
+
+
+def _draw_reference() -> int:
+    return next(asyncio.get_running_loop().owner.world.provider.references)
+
+
+@with_config(extra="allow")
+class Script(TypedDict):
+    reference: Annotated[int, Field(default_factory=_draw_reference)]
+
+
 def count(ctx) -> None:
+    if _visitor.get() is not None:
+        here().world.failures.append(f"{ctx.command_id} saw a context variable of {_visitor.get()}.")
+    _visitor.set(ctx.command_id)
     ctx.state["count"] = ctx.state.get("count", 0) + 1
     ctx.emit("counted", {"command_id": ctx.command_id, "count": ctx.state["count"]})
 
@@ -58,11 +78,13 @@ def _work(effects: str, ctx, script, prefixed: bool | None):
         raise Failure("not_executed", ConnectionRefusedError())
     if step == "error":
         raise RuntimeError
-    entry = Entry(ctx.session_id, ctx.command_id, effects, ctx.lease_epoch, ctx.attempt, key, prefixed)
+    entry = Entry(
+        ctx.session_id, ctx.command_id, effects, ctx.lease_epoch, ctx.attempt, key, prefixed, script["reference"]
+    )
     world.provider.ledger.append(entry)
     world.note("ledger", entry)
     if effects != "state":
-        world.provider.landed.add(key)
+        world.provider.landed[key] = script["reference"]
     world.nemesis.attract(node)
     if step == "kill":
         die()
@@ -85,7 +107,7 @@ def _follow_up(ctx, script, world) -> None:
             ctx.state["timer"] = sent
 
 
-async def _handle(effects: str, ctx, script):
+async def _handle(effects: str, ctx, script: Script):
     node, step = here(), _step(ctx, script)
     world = node.world
     world.reached["retried"] += ctx.attempt > 1
@@ -108,7 +130,7 @@ async def _handle(effects: str, ctx, script):
         world.provider.running.discard(lane)
 
 
-def _in_thread(ctx, script):
+def _in_thread(ctx, script: Script):
     return _work("at_most_once", ctx, script, None)
 
 
@@ -120,6 +142,8 @@ async def _reconcile(ctx, script):
             return None
         raise RuntimeError
     count(ctx)
+    if provider.landed.get(ctx.idempotency_key, script["reference"]) != script["reference"]:
+        here().world.failures.append(f"The reconcile hook of {ctx.command_id} looked for another reference.")
     return Applied(DONE) if provider.find_or_void(ctx.idempotency_key) else NotApplied()
 
 

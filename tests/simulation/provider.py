@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from itertools import count
 
 from tests.checker import Entry
 
@@ -15,7 +16,9 @@ class Provider:
         self.ledger: list[Entry] = []
         # Of turns: (session, command, attempt, effects).
         self.calls: list[tuple[str, str, int, str]] = []
-        self.landed: set[str] = set()
+        # By key, the payload's reference.
+        self.landed: dict[str, int] = {}
+        self.references = count()
         self.voided: set[str] = set()
         self.tries: Counter[tuple[str, str]] = Counter()
         self.running: set[tuple[str, int]] = set()

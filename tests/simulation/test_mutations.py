@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from onceward.core import dispatch, execution
+from onceward.core import dispatch, execution, invoker
 from onceward.core.intake import Intake
 from onceward.core.tenure import Tenure
+from onceward.payloads import drawn
 from onceward.turns import Turn
 from onceward_contracts.records import Record, unpack
 from onceward_contracts.rules import attempts, closing, writing
@@ -63,6 +64,10 @@ def remove_the_offset_ordering(monkeypatch):
     monkeypatch.setattr(Intake, "safe_offset", lambda intake: intake.position)
 
 
+def remove_the_kept_defaults(monkeypatch):
+    monkeypatch.setattr(drawn, "_restored", lambda value, *kept: value)
+
+
 @pytest.mark.parametrize(
     ("mutate", "faults", "breach"),
     [
@@ -72,6 +77,7 @@ def remove_the_offset_ordering(monkeypatch):
         (remove_the_tombstone_check, ["crash", "offset reset"], Breach.DENIED_EFFECT),
         (remove_the_effect_guard, ["crash"], Breach.DENIED_EFFECT),
         (remove_the_offset_ordering, ["crash"], Breach.UNANSWERED),
+        (remove_the_kept_defaults, ["crash"], Breach.CHANGED_VALUE),
     ],
 )
 def test_the_checker_catches_it(mutate, faults, breach):
@@ -96,9 +102,10 @@ async def _no_wait(tenure):
     [
         (Tenure, "barrier", _no_wait, "A turn's code ran without a turn_started"),
         (Turn, "_save_memory", lambda turn, changes: None, "this event is out of place"),
+        (invoker, "awaited_in", lambda context, work: work, "saw a context variable"),
     ],
 )
-def test_the_audit_of_turns_can_fail_too(monkeypatch, owner, name, stand_in, finding):
+def test_the_simulations_own_audits_can_fail_too(monkeypatch, owner, name, stand_in, finding):
     monkeypatch.setattr(owner, name, stand_in)
-    plans = (replace(draw(seed), strikes=["crash"] * 4, talk=1, is_gentle=False) for seed in range(SEEDS_MAX))
+    plans = (replace(draw(seed), strikes=["crash"] * 4, talk=0.7, is_gentle=False) for seed in range(SEEDS_MAX))
     assert any(finding in failure for plan in plans for failure in World(plan).run().failures)

@@ -139,6 +139,15 @@ async def test_an_input_whose_commit_was_reported_lost_still_runs_once(office, m
     assert [record.disposition for record in await office.records()] == ["applied"]
 
 
+async def test_only_a_running_turn_counts_as_interrupted(office):
+    async with office.open() as session:
+        await office.park(session)
+        queued = await apply(session, "m2", blocks=say("hello"))
+        cancelled = await apply(session, "drop", "interrupt", payload=queued.result)
+        parked = await apply(session, "stop", "interrupt")
+    assert [(each.disposition_kind, each.interrupted) for each in (cancelled, parked)] == [("applied", False)] * 2
+
+
 async def test_an_interrupt_is_applied_to_a_busy_session_and_is_a_no_op_on_an_idle_one(office):
     async with office.open() as busy, office.open("idle") as idle:
         await apply(busy, "m1", blocks=say("wait"))

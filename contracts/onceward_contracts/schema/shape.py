@@ -67,7 +67,7 @@ def read_id(path: str, given: object) -> str:
 def read_title(path: str, given: object) -> str:
     # Judged before it is trimmed, since Python counts several control characters as blank.
     title = read_string(path, given)
-    if not is_one_line(title):
+    if not is_one_line(title) or title.count("\t") > title.strip().count("\t"):
         raise InvalidShapeError(path, "must be one line of text, not blank and without control characters")
     return title.strip()
 

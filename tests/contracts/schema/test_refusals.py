@@ -153,6 +153,7 @@ def test_an_update_of_relationships_is_pointed_to_relate():
         (create, note(id="n1\n"), "without spaces"),
         (create, note(title="One\n## Two"), "one line"),
         (update, note(title=" "), "not blank"),
+        *((create, note(title=title), "control characters") for title in ("\x1cOne", "One\x85", "One\n", " \tOne")),
         (create, note(metadata={"id": "n2"}), "read-only"),
         (update, note(sections=["x"]), "payload.sections must be an object, not an array"),
         (update, note(sections={"summary": None}), "payload.sections.summary must be a string"),

@@ -25,8 +25,9 @@ def with_digits(value: Any, exact: Any) -> Any:
     if isinstance(value, Decimal):
         return exact if value.is_finite() and exact.is_finite() and float(value) == float(exact) else value
     if isinstance(value, set | frozenset):
-        # Its members have no places to pair them by.
-        return exact if set(map(type, value)) == set(map(type, exact)) and list(_decimals(exact)) else value
+        # Its members have no places to pair them by, so it is taken whole if nothing else can differ.
+        is_alike = exact == value or set(map(type, value)) == set(map(type, exact)) == {Decimal}
+        return exact if is_alike and list(_decimals(exact)) else value
     parts, exact_parts = parts_of(value) or {}, parts_of(exact) or {}
     mended = {step: with_digits(part, exact_parts.get(step)) for step, part in parts.items()}
     changed = {step: part for step, part in mended.items() if part is not parts[step]}

@@ -145,14 +145,13 @@ class Harness(Runner):
         self._check_open()
         if action not in ("applied", "not_applied", "release"):
             raise SetupError(f"The action must be 'applied', 'not_applied' or 'release', not {action!r}.")
+        request = resolving.request(action, session_id, command_id, result=result, who="a test")
         query, debt = self.journal.driver.query, HOLD if action == "release" else DOUBT
         key = CommandKeys(self.app.name, session_id).of(command_id)
         owed = "SELECT 1 FROM journal.debts WHERE session_id = $1 AND kind = $2 AND key = $3"
         if not await query(owed, session_id.encode(), debt, key):
             raise SetupError(f"The command {quote(command_id)} of {quote(session_id)} has no {debt} to resolve.")
-        await self.journal.file_request(
-            0, resolving.request(action, session_id, command_id, result=result, who="a test")
-        )
+        await self.journal.file_request(0, request)
         # The holder looks for requests whenever it renews its lease.
         await self.advance(1)
         return self.answer(session_id, command_id)
