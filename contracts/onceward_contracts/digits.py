@@ -34,9 +34,14 @@ class Digits(float):
 
 def refuse_inexact(raw: bytes) -> None:
     """Raises if this JSON has a number that neither a 64-bit integer nor a double holds."""
-    outline = raw.translate(_OUTLINE)
-    if outline.find(_LONG_NUMBER) >= 0 or outline.find(_TINY_NUMBER) >= 0:
+    if may_pass_a_double(raw):
         _CHECKER.decode(raw.decode())
+
+
+def may_pass_a_double(raw: bytes) -> bool:
+    """False if a double is sure to keep the value of each number in this JSON."""
+    outline = raw.translate(_OUTLINE)
+    return outline.find(_LONG_NUMBER) >= 0 or outline.find(_TINY_NUMBER) >= 0
 
 
 def may_have_fractions(raw: bytes) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
-from typing import Any, SupportsFloat
+from typing import Any
 
 from . import jsontext
 from .limits import DELAY_SECONDS_MAX, ERROR_BYTES_MAX
@@ -127,7 +127,7 @@ class Retry(CopyableError):
 def checked_delay(delay: float | timedelta, name: str) -> float:
     """In seconds. One that was worked out from a time that has just passed is zero."""
     seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
-    if isinstance(seconds, bool) or not isinstance(seconds, SupportsFloat):
+    if isinstance(seconds, bool) or not hasattr(seconds, "__float__"):
         raise TypeError(f"{name} must be a number of seconds or a timedelta, not {type(delay).__name__}")
     if not -math.inf < float(seconds) <= DELAY_SECONDS_MAX:
         raise ValueError(f"{name} must be finite, and at most {DELAY_SECONDS_MAX:,} seconds, not {seconds!r}")

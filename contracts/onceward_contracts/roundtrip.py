@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -60,14 +60,26 @@ def check(reader: pydantic.TypeAdapter[Any], value: object, text: bytes) -> None
 
 def parts_of(value: Any) -> Mapping[Any, Any] | None:
     """What a model, a dataclass, a mapping or a sequence holds, by name, key or index."""
-    if isinstance(value, pydantic.BaseModel):
-        fields = {name: part for name, part in vars(value).items() if name in value.__pydantic_fields__}
-        return fields | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
-    if isinstance(value, list | tuple | deque):
-        return dict(enumerate(value))
-    if dataclasses.is_dataclass(type(value)):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return value if isinstance(value, Mapping) else None
+    return _splitter_of(value.__class__)(value)
+
+
+@lru_cache(maxsize=4096)
+def _splitter_of(cls: Any) -> Callable[[Any], Mapping[Any, Any] | None]:
+    if issubclass(cls, pydantic.BaseModel):
+        return _parts_of_model
+    if issubclass(cls, list | tuple | deque):
+        return lambda value: dict(enumerate(value))
+    if dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+        return lambda value: {name: getattr(value, name, None) for name in names}
+    return (lambda value: value) if issubclass(cls, Mapping) else (lambda value: None)
+
+
+def _parts_of_model(model: pydantic.BaseModel) -> dict[str, Any]:
+    names = model.__pydantic_fields__
+    # Its `__dict__` also holds cached properties.
+    fields = {name: part for name, part in vars(model).items() if name in names}
+    return fields | (model.__pydantic_extra__ or {}) | (model.__pydantic_private__ or {})
 
 
 def _compare(sent: Any, arrived: Any) -> None:

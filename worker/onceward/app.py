@@ -136,7 +136,7 @@ class App:
                 callee,
                 mode,
                 read=_reader(payload, metadata),
-                reads_slowly=schema is not None,
+                reads_slowly=_is_slow(payload),
                 retries=mode.retries if retries is None else retries,
                 timeout=timeout,
                 holds_on_doubt=on_doubt == "park",
@@ -266,6 +266,11 @@ def _check_positive(name: str, limit: object) -> None:
 def _check_choice(name: str, given: str, allowed: list[Any]) -> None:
     if given not in allowed:
         raise SetupError(f"{name}={given!r} is unknown. {choices(allowed, suggest(str(given), allowed))}")
+
+
+def _is_slow(check: Check | None) -> bool:
+    """Whether it walks the value in Python."""
+    return check.has_decimals or check.draws_defaults if isinstance(check, Shape) else check is not None
 
 
 def _reader(payload: Check | None, metadata: Check | None) -> Read | None:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from hashlib import blake2s
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
+
+from msgspec import Struct
 
 from onceward_contracts import jsontext, limits, members
 from onceward_contracts.errors import TooLargeError, UnencodableError, ValidationError
@@ -20,7 +22,7 @@ _EVENT_DATA_BYTES_MAX = limits.RECORD_BYTES_MAX - 4096
 _TOO_LATE = "ctx cannot be used once its handler has returned, since nothing done to it then would be saved"
 
 
-class FollowUp(NamedTuple):
+class FollowUp(Struct, gc=False):
     """A command that an app's code has sent. `is_named` if that code chose its id."""
 
     raw: bytes

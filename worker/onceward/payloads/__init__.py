@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 import pydantic
 
-from onceward_contracts.digits import load_digits, may_have_fractions, text_of
+from onceward_contracts.digits import load_digits, may_have_fractions, may_pass_a_double, text_of
 from onceward_contracts.errors import InvalidPayloadError
 from onceward_contracts.limits import ERROR_BYTES_MAX
 
@@ -53,11 +53,11 @@ class Shape:
         raise self._rejection(faults, len(reported[_FAULTS_READ:]))
 
     def _with_digits(self, checked: Any, value: object) -> Any:
-        # Some types are read from JSON alone. A copy, since a validator may change what it is given.
+        text = text_of(value)
+        # Some types are read from JSON alone. It is loaded anew, since a validator may change what it is given.
         with suppress(pydantic.ValidationError):
-            exact = self._adapter.validate_python(load_digits(text_of(value)), strict=False)
-            checked = decimals.with_digits(checked, exact)
-        if faults := decimals.find_rounded(checked, value):
+            checked = decimals.with_digits(checked, self._adapter.validate_python(load_digits(text), strict=False))
+        if may_pass_a_double(text) and (faults := decimals.find_rounded(checked, value)):
             raise self._rejection(faults, 0)
         return checked
 

@@ -5,7 +5,7 @@ text, but there its rules for unions and strict types differ. So the value is re
 are taken from the second.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -13,25 +13,28 @@ from onceward_contracts.digits import Digits
 from onceward_contracts.roundtrip import parts_of
 
 from .faults import Fault, Place
-from .objects import with_parts
+from .objects import SCALARS, with_parts
 
 _WOULD_BE_ROUNDED = "The number would lose digits here. Send it as a string"
 
 
 def with_digits(value: Any, exact: Any) -> Any:
     """`value`, with the decimals that `exact` has in the same places."""
-    if type(value) is not type(exact):
+    kind = type(value)
+    if kind is not type(exact):
         return value
-    if isinstance(value, Decimal):
-        return exact if value.is_finite() and exact.is_finite() and float(value) == float(exact) else value
-    if isinstance(value, set | frozenset):
+    if kind is Decimal:
+        is_same = value.is_finite() and exact.is_finite() and (value == exact or float(value) == float(exact))
+        return exact if is_same else value
+    if kind is set or kind is frozenset:
         # Its members have no places to pair them by, so it is taken whole if nothing else can differ.
         is_alike = exact == value or set(map(type, value)) == set(map(type, exact)) == {Decimal}
         return exact if is_alike and list(_decimals(exact)) else value
-    parts, exact_parts = parts_of(value) or {}, parts_of(exact) or {}
-    mended = {step: with_digits(part, exact_parts.get(step)) for step, part in parts.items()}
-    changed = {step: part for step, part in mended.items() if part is not parts[step]}
-    return value if isinstance(value, Mapping) and not isinstance(value, dict) else with_parts(value, changed)
+    parts, exact_parts, changed = parts_of(value) or {}, parts_of(exact) or {}, {}
+    for step, part in parts.items():
+        if type(part) not in SCALARS and (mended := with_digits(part, exact_parts.get(step))) is not part:
+            changed[step] = mended
+    return with_parts(value, changed)
 
 
 def find_rounded(value: Any, sent: Any) -> list[Fault]:

@@ -8,6 +8,7 @@ import logging
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import pydantic
@@ -18,13 +19,12 @@ from onceward_contracts.limits import RECORD_BYTES_MAX
 from onceward_contracts.records import Envelope, pack, unpack
 from onceward_contracts.roundtrip import SECRETS, parts_of, reader_of
 
-from .objects import with_parts
+from .objects import SCALARS, with_parts
 
 log = logging.getLogger("onceward")
 Value = TypeVar("Value")
 
 _FIXED_FACTORIES: tuple[object, ...] = (None, dataclasses.MISSING, list, dict, set, frozenset, tuple)
-_SCALARS = (str, int, float, bool, type(None))
 
 
 def factories_in(schema: Mapping[str, Any]) -> Iterator[Any]:
@@ -47,34 +47,40 @@ def read_alike(read: Callable[[], Value], envelope: Envelope) -> Value:
 
 
 def _drawn(value: Any, again: Any, is_default: bool) -> Any:
-    parts = None if type(value) in _SCALARS else parts_of(value)
-    if parts is not None and type(again) is type(value) and (_is_record(value) or not is_default):
+    parts = parts_of(value)
+    if parts is not None and type(again) is type(value) and (not is_default or _is_record(value)):
         others = parts_of(again) or {}
         if parts.keys() == others.keys():
-            inner = (
-                (step, _drawn(part, others[step], is_default or _has_drawn(value, step)))
-                for step, part in parts.items()
-            )
-            return {str(step): kept for step, kept in inner if kept is not None} or None
-    # What has no JSON form, such as a lock, is no part of the command.
-    with suppress(UnencodableError, TooLargeError):
-        return [_stored(value)] if is_default or value != again else None
-    return None
+            # Two readings in one moment agree on the date, and a later one would not.
+            defaults = _fields_that_draw(value.__class__)
+            defaults = defaults and defaults - getattr(value, "__pydantic_fields_set__", set())
+            found = {}
+            for step, part in parts.items():
+                is_drawn = is_default or step in defaults
+                may_be_drawn = is_drawn or type(part) not in SCALARS or part != others[step]
+                if may_be_drawn and (kept := _drawn(part, others[step], is_drawn)) is not None:
+                    found[str(step)] = kept
+            return found or None
+    if not is_default and value == again:
+        return None
+    try:
+        return [_stored(value)]
+    except (UnencodableError, TooLargeError):
+        # What has no JSON form, such as a lock, is no part of the command.
+        return None
 
 
 def _is_record(value: object) -> bool:
     return isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(value)
 
 
-def _has_drawn(holder: Any, step: Any) -> bool:
-    """Two readings in one moment agree on the date, and a later one would not."""
-    if isinstance(holder, pydantic.BaseModel):
-        field = holder.__pydantic_fields__.get(step) or holder.__private_attributes__.get(step)
-        return step not in holder.model_fields_set and getattr(field, "default_factory", None) not in _FIXED_FACTORIES
-    if dataclasses.is_dataclass(holder):
-        declared = holder.__dataclass_fields__[step]
-        return getattr(declared.default, "default_factory", declared.default_factory) not in _FIXED_FACTORIES
-    return False
+@lru_cache(maxsize=4096)
+def _fields_that_draw(cls: Any) -> frozenset[str]:
+    # A dataclass's default may itself be pydantic's `Field(...)`.
+    declared = getattr(cls, "__dataclass_fields__", {})
+    fields = [*declared.items(), *((name, field.default) for name, field in declared.items())]
+    fields += [*getattr(cls, "__pydantic_fields__", {}).items(), *getattr(cls, "__private_attributes__", {}).items()]
+    return frozenset(name for name, field in fields if getattr(field, "default_factory", None) not in _FIXED_FACTORIES)
 
 
 def _stored(value: Any) -> Any:

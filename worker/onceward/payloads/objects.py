@@ -1,22 +1,25 @@
 """Changes one part of a value that pydantic has just built, and that nobody else has seen."""
 
-from collections import deque
+from collections.abc import MutableMapping, MutableSequence
 from typing import Any
 
-import pydantic
+SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def with_parts(value: Any, parts: dict[Any, Any]) -> Any:
     """The value with these parts in place of its own. No validator runs, and frozen classes are no obstacle."""
-    if isinstance(value, tuple) and parts:
-        items = [parts.get(index, item) for index, item in enumerate(value)]
-        return getattr(value, "_make", tuple)(items)
-    for step, part in parts.items():
-        if isinstance(value, dict | list | deque):
+    if not parts:
+        return value
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)([parts.get(index, item) for index, item in enumerate(value)])
+    if hasattr(value, "__pydantic_fields_set__"):
+        for step, part in parts.items():
+            stores = (vars(value), value.__pydantic_private__, value.__pydantic_extra__)
+            next(store for store in stores if store and step in store)[step] = part
+    elif isinstance(value, MutableMapping | MutableSequence):
+        for step, part in parts.items():
             value[step] = part
-        elif isinstance(value, pydantic.BaseModel):
-            stores = (value.__pydantic_private__, value.__pydantic_extra__)
-            next((store for store in stores if store and step in store), vars(value))[step] = part
-        else:
+    elif hasattr(value, "__dataclass_fields__"):
+        for step, part in parts.items():
             object.__setattr__(value, step, part)
     return value

@@ -123,7 +123,7 @@ class Turn(Scope):
         likeness = sends.likeness(command, follow_up.raw)
         if first_id := self._earlier_sends.repeat(likeness):
             raw, command = encode_command(jsontext.parse_digits(follow_up.raw) | {"command_id": first_id})
-            return super()._post(changes, follow_up._replace(raw=raw, command=command))
+            return super()._post(changes, FollowUp(raw, command, follow_up.due_ms, False))
         if self._earlier_sends.has_left(command.kind):
             # It is new, or one of those in other words. Only the end of the call tells which.
             self._held_sends[command.command_id] = follow_up
