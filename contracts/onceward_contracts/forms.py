@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextvars import copy_context
 from datetime import date, time
 from enum import Enum
+from itertools import product
 from typing import Any, NamedTuple
 
 import orjson
@@ -15,7 +16,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from . import roundtrip
 from .digits import Digits, text_of
-from .model_fields import fields_of
+from .model_fields import Field, fields_of
 from .roundtrip import IS_SECRET, SECRETS, ChangedError
 
 # As deep as orjson writes.
@@ -79,22 +80,25 @@ class _Writer(NamedTuple):
         if reader is None:
             return write(self, value, depth)
         faults = []
-        for sparse, for_input in ((self.sparse, False), (self.sparse, True), (not self.sparse, True)):
+        for sparse, for_input in product((self.sparse, not self.sparse), (False, True)):
             writer = _Writer(sparse, True, for_input)
             form = write(writer, value, depth)
             try:
                 roundtrip.check(reader, value, text_of(form))
-                return form
             except (ChangedError, orjson.JSONEncodeError) as fault:
                 # What JSON cannot hold at all, such as NaN, has a plainer reason.
                 writer.form(form, depth - 1)
                 faults.append(fault)
+            else:
+                # Only a default is amiss, such as () for a Sequence. A reader with no class still needs it.
+                return write(writer._replace(sparse=False), value, depth) if sparse and not self.sparse else form
         raise faults[1]
 
     def _single(self, value: Any, depth: int) -> Any:
         if isinstance(value, SECRETS):
             raise ChangedError(IS_SECRET)
         if isinstance(value, date | time):
+            _check_zone(value)
             return value.isoformat()
         try:
             if not isinstance(value, Iterator):
@@ -116,14 +120,15 @@ class _Writer(NamedTuple):
         options: dict[str, Any] = {"mode": "json", "by_alias": True, "round_trip": self.for_input, "warnings": False}
         try:
             dumped = dump(value, **options)
-        except (ValueError, TypeError) as error:
+        except Exception as error:
             # pydantic does not say where, so each field is tried alone.
-            for name, part in (roundtrip.parts_of(value) or {}).items():
+            computed = dict.fromkeys(type(value).model_computed_fields)
+            for name, part in {**(roundtrip.parts_of(value) or {}), **computed}.items():
                 try:
                     dump(value, include={name}, **options)
-                except (ValueError, TypeError):
+                except Exception:
                     self._each([(name, part)], depth)
-                    raise ChangedError("cannot be written by its serializer", name) from error
+                    raise ChangedError(f"raised {type(error).__name__} when it was written", name) from error
             raise
         return self._mended(value, dumped)
 
@@ -140,19 +145,19 @@ class _Writer(NamedTuple):
             parts = roundtrip.parts_of(value)
             if parts is not None and len(parts) == len(dumped):
                 # pydantic misses a reordering of an OrderedDict. Keys that it has respelled are paired by position.
-                keys = list(parts if parts.keys() == dumped.keys() else dumped)
+                keys = list(map(_key, parts) if parts.keys() == dumped.keys() else dumped)
                 paired = zip(keys, parts.values(), map(dumped.get, keys), strict=True)
                 return dict(zip(keys, self._mend_each(paired), strict=True))
         elif isinstance(value, SECRETS) and dumped == _MASK:
             raise ChangedError(IS_SECRET)
+        _check_zone(value)
         return dumped
 
     def _mend_each(self, parts: Iterable[tuple[object, Any, Any]]) -> list[Any]:
         forms = []
         for step, part, dumped in parts:
             try:
-                is_plain = type(dumped) is not dict and type(dumped) is not list and dumped != _MASK
-                forms.append(dumped if is_plain else self._mended(part, dumped))
+                forms.append(self._mended(part, dumped) if _needs_mending(part, dumped) else dumped)
             except ChangedError as error:
                 error.place.insert(0, step)
                 raise
@@ -163,19 +168,28 @@ class _Writer(NamedTuple):
         fields = {field.dumped_as: field for field in fields_of(value.__class__)}
         given = getattr(value, "__pydantic_fields_set__", None)
         extra = getattr(value, "__pydantic_extra__", None) or {}
-        keys, parts = [], []
+        mended = {}
         for key, form in dumped.items():
-            field = fields.get(key)
-            if field is None:
-                keys.append(key)
-                parts.append((key, extra.get(key), form))
-                continue
-            part = getattr(value, field.name)
+            field = fields.get(key) or Field(key, key, key)
+            part = getattr(value, field.name) if key in fields else extra.get(key)
+            if _needs_mending(part, form):
+                (form,) = self._mend_each([(field.name, part, form)])
             is_unset = given is not None and field.name not in given
             if not (is_unset and (self.sparse or part is None) and field.is_default(part, form)):
-                keys.append(field.read_as)
-                parts.append((field.name, part, form))
-        return dict(zip(keys, self._mend_each(parts), strict=True))
+                mended[field.read_as] = form
+        return mended
+
+
+def _needs_mending(value: object, dumped: object) -> bool:
+    return type(dumped) is dict or type(dumped) is list or dumped == _MASK or type(value) is time
+
+
+def _check_zone(value: object) -> None:
+    """Python finds such a time equal to one with no zone, so reading it back would show nothing."""
+    if isinstance(value, time) and value.tzinfo is not None and value.utcoffset() is None:
+        raise ChangedError(
+            "is a time of day in a named zone, which JSON cannot carry. Give the zone a field of its own"
+        )
 
 
 def _scalar(value: str | int | float | None) -> Any:

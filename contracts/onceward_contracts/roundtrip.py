@@ -53,7 +53,11 @@ def check(reader: pydantic.TypeAdapter[Any], value: object, text: bytes) -> None
     except pydantic.ValidationError as error:
         first = error.errors(include_url=False, include_context=False, include_input=False)[0]
         # pydantic's message could quote the value.
-        reason = _IS_LEFT_OUT if first["type"] == "missing" else f"would be refused by its class ({first['type']})"
+        reason = f"would be refused by its class ({first['type']}). Give it a type that JSON carries, or pass a dict"
+        if first["type"] == "missing":
+            reason = (
+                "is excluded, private or read from elsewhere, so its class would miss it. Pass a dict that it reads"
+            )
         raise ChangedError(reason, *first["loc"]) from None
     _compare(value, arrived)
 
@@ -90,7 +94,7 @@ def _compare(sent: Any, arrived: Any) -> None:
     if type(sent) is not type(arrived) and not (isinstance(sent, dict) and isinstance(arrived, dict)):
         raise ChangedError(
             f"would change from {type(sent).__name__} to {type(arrived).__name__}. "
-            "Annotate the field with the type that it holds, or pass plain JSON"
+            "Make the value and its annotation name the same type, or pass plain JSON"
         )
     parts, arrived_parts = parts_of(sent), parts_of(arrived)
     if parts is None or arrived_parts is None:

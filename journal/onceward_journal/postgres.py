@@ -23,7 +23,7 @@ _GUARD = (
     "DECLARE onceward_guard CURSOR WITH HOLD FOR "
     "SELECT ('a handler may not COMMIT; Onceward does that ' || pg_backend_pid())::integer"
 )
-# Deferred triggers run here, under the handler's own role and settings, and so cannot fail the COMMIT.
+# Deferred triggers run here, under the handler's own role, and where a failure still leaves the session to reset.
 _BEFORE_COMMIT = "CLOSE onceward_guard; SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; SET LOCAL ROLE NONE"
 # All that a handler can leave on its session. It follows AND CHAIN, since a pooler gives the session to another
 # client as soon as no transaction is open.
@@ -141,6 +141,7 @@ class _Transaction:
                 await self.connection.execute(f"{_BEFORE_COMMIT}; {_idle_limit(self._frozen_seconds)}")
                 if not await self.connection.fetch(self._sql, *writes):
                     return False
+                await self._commit_and_reset()
         except asyncpg.InFailedSQLTransactionError:
             raise TransactionBrokenError("the handler caught an SQL error, which had aborted it") from None
         except asyncpg.InvalidCursorNameError:
@@ -153,15 +154,18 @@ class _Transaction:
                 raise TransactionBrokenError(f"PostgreSQL raised {type(error).__name__}") from error
             self.connection.terminate()
             raise translated from error
-        try:
-            async with asyncio.timeout(STATEMENT_SECONDS):
-                await self.connection.execute(f"COMMIT AND CHAIN; {_RESET}")
-        except DATABASE_ERRORS as error:
-            # Either part may have failed, so the caller must read back whether it committed.
-            self.connection.terminate()
-            raise self._pool.translated(error, passing=True) from error
         self._committed = True
         return True
+
+    async def _commit_and_reset(self) -> None:
+        try:
+            await self.connection.execute(f"COMMIT AND CHAIN; {_RESET}")
+        except asyncpg.PostgresError as error:
+            # A COMMIT that fails chains no transaction. So here it may well have passed, and must be read back.
+            if not self.connection.is_closed() and self.connection.is_in_transaction():
+                self.connection.terminate()
+                raise self._pool.translated(error, passing=True) from error
+            raise
 
     async def end(self) -> None:
         """Leave the connection as new, or else closed."""

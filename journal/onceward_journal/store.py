@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 from uuid import uuid4
 
-from onceward_contracts.records import PARKED, Debt, Envelope, Message, Request, pack, unpack
+from onceward_contracts.records import PARKED, Debt, Envelope, Message, Request, UnreadableError, pack, unpack
 from onceward_contracts.session import Batch, Session
 
 from .driver import Driver, Row, Writes, check_not_newer, migrations
@@ -37,6 +37,14 @@ class OutboxRow(NamedTuple):
 
 def placeholders(count: int, first: int = 1) -> str:
     return ", ".join(f"${number}" for number in range(first, first + count))
+
+
+def _parked_envelope(body: bytes) -> Envelope:
+    """A damaged one stands for its own bytes, which are no command either."""
+    try:
+        return unpack(body, Envelope)
+    except UnreadableError:
+        return Envelope(body)
 
 
 class Journal:
@@ -208,7 +216,7 @@ class Journal:
             limit,
             bytes_max,
         )
-        return [(key, unpack(body, Envelope)) for key, body in rows]
+        return [(key, _parked_envelope(body)) for key, body in rows]
 
     async def unpublished(self, partition: int, after: tuple[int, int], limit: int) -> list[OutboxRow]:
         rows = await self.driver.query(

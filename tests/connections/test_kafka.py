@@ -102,7 +102,10 @@ async def test_every_mistake_is_refused_at_once_with_its_cause(rig, broker, sasl
         (login | {"sasl_password": None}, "PLAIN needs --sasl-username"),
         (login | {"tls_ca": strangers.ca}, "certificate verify failed"),
         (login | {"bootstrap": broker.bootstrap}, "port has no TLS"),
-        (login | {"bootstrap": broker.bootstrap, "security_protocol": "SASL_PLAINTEXT"}, "takes no SASL"),
+        (
+            login | {"bootstrap": broker.bootstrap, "security_protocol": "SASL_PLAINTEXT", "tls_ca": None},
+            "takes no SASL",
+        ),
         ({"bootstrap": broker.sasl_bootstrap}, "wants TLS or SASL"),
         (sasl, "wants SASL"),
         (sasl | {"oauth_token": lambda: WRONG_PASSWORD}, "token was not accepted"),

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from onceward import OncewardError, Settings
+from onceward import Client, OncewardError, Settings
 from tests.connections.refusals import GREETER, WRONG_PASSWORD, check_one_line, refusing_address
 
 
@@ -56,3 +56,20 @@ def test_a_misspelt_variable_is_refused_and_an_unlike_one_is_not(monkeypatch):
     monkeypatch.setenv("ONCEWARD_DEDUPE_DAY", "90")
     with pytest.raises(OncewardError, match="Did you mean ONCEWARD_DEDUPE_DAYS"):
         Settings()
+
+
+@pytest.mark.parametrize(
+    ("settings", "unused"),
+    [
+        (
+            {"security_protocol": "SASL_PLAINTEXT", "sasl_username": "a", "sasl_password": "b", "tls_ca": __file__},
+            "tls-ca",
+        ),
+        ({"security_protocol": "SSL", "sasl_username": "a", "sasl_password": "b"}, "sasl-password"),
+        ({"sasl_mechanism": "SCRAM-SHA-512"}, "sasl-mechanism"),
+        ({"oauth_token": "os:getcwd", "sasl_username": "a", "sasl_password": "b"}, "sasl-password"),
+    ],
+)
+def test_a_security_setting_that_would_be_dropped_is_refused(settings, unused):
+    with pytest.raises(OncewardError, match=f"--{unused} .* would have no effect"):
+        Client("billing", bootstrap="127.0.0.1:1", **settings)

@@ -17,7 +17,7 @@ def app_with(runs):
     @app.command("pay")
     async def pay(ctx, ending):
         runs.append(ctx.command_id)
-        if ending == "retry":
+        if ending == "retry" and ctx.attempt == 1:
             raise Retry(after=60)
         if ending == "doubt":
             raise Failure("unknown", TimeoutError())
@@ -85,9 +85,13 @@ async def test_an_attempt_that_names_no_command_could_be_any_of_its_sessions():
     assert runs == ["finished", "damaged", "elsewhere"]
 
 
-@pytest.mark.parametrize("kind", ["timer", "turn"])
-async def test_other_unreadable_work_is_set_aside_too(kind):
+@pytest.mark.parametrize(
+    ("kind", "damage"), [("timer", garbage), ("parked", garbage), ("turn", garbage), ("turn", with_field(0, [b"{"]))]
+)
+async def test_other_unreadable_work_is_set_aside_too(kind, damage):
     async with Harness(app_with([])) as worker:
-        await (worker.call("s", "pay", "timer") if kind == "timer" else worker.input("s", "Hi"))
-        await restart_with_damage(worker, kind, garbage)
+        if kind == "parked":
+            await worker.send("s", "pay", "retry")
+        await (worker.input("s", "Hi") if kind == "turn" else worker.send("s", "pay", "timer"))
+        await restart_with_damage(worker, kind, damage)
         assert (await worker.call("s", "pay")).outcome == "succeeded"

@@ -62,3 +62,8 @@ async def test_the_lifespan_surrounds_the_handlers_and_a_plain_wrapper_is_still_
     async with Harness(app) as worker:
         await worker.call("s", "k")
     assert steps == ["opened", "worked", "closed"]
+
+
+def test_a_payload_that_could_never_be_passed_is_refused():
+    with pytest.raises(SetupError, match="keyword-only"):
+        App("shop").command("pay")(lambda ctx, *, payload=None: payload)

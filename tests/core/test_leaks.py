@@ -1,6 +1,7 @@
 """Nothing of one command is visible to another, except through the state."""
 
 import asyncio
+import decimal
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Annotated
@@ -11,6 +12,7 @@ from pydantic import AfterValidator
 from onceward import App, Applied, Failure, SourceRecord
 from onceward.relay.decoding import Decoder
 from onceward.testing import Harness
+from tests.seam.ledger_app import admitted
 
 user = ContextVar("user", default="nobody")
 
@@ -101,3 +103,31 @@ async def test_the_same_ids_under_another_tenant_are_a_conflict_that_tells_nothi
     assert right.error == wrong.error
     assert own.runtime_command_id not in str(right.error)
     assert (colleague.duplicate, colleague.result) == (True, own.result)
+
+
+async def test_decimals_settings_stay_with_their_command():
+    app = App("desk")
+
+    @app.command("price", effects="state")
+    async def price(ctx):
+        rounded = str(decimal.Decimal("2.679").quantize(decimal.Decimal("0.01")))
+        decimal.getcontext().rounding = decimal.ROUND_DOWN
+        return rounded
+
+    # As any arithmetic at import would, this makes the settings before the worker starts.
+    with decimal.localcontext():
+        async with Harness(app) as worker:
+            assert [(await worker.call(name, "price")).result for name in "ab"] == ["2.68"] * 2
+
+
+async def test_one_direct_callers_context_variables_do_not_reach_anothers_command(tmp_path):
+    app, both_are_open = App("desk"), asyncio.Barrier(2)
+    app.command("note")(lambda ctx: user.get())
+
+    async def request(name):
+        user.set(name)
+        async with app.open(f"sqlite:///{tmp_path}/journal.db", name) as session:
+            await both_are_open.wait()
+            return (await session.apply(admitted("c", session.lease_epoch))).result
+
+    assert await asyncio.gather(request("ada"), request("bob")) == ["nobody"] * 2

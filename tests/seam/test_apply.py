@@ -1,6 +1,7 @@
 """Applying admitted commands through `app.open`, on both journals."""
 
 import asyncio
+from datetime import UTC, datetime
 from uuid import UUID
 
 import pytest
@@ -21,7 +22,8 @@ from onceward_contracts import (
     classify_failure,
 )
 from onceward_journal import JournalUnavailableError
-from tests.seam.ledger_app import Depot, admitted, runtime_id, unsuccessful
+from tests.rig import eventually
+from tests.seam.ledger_app import SESSION, Depot, admitted, runtime_id, unsuccessful
 
 
 async def test_an_accepted_command_has_one_prefix_and_one_disposition(depot):
@@ -198,3 +200,24 @@ async def test_a_result_that_was_dropped_is_not_passed_off_as_none(depot):
     async with depot.open() as session:
         disposition = await session.apply(admitted("c", 1, "measure"))
     assert (disposition.result, disposition.error["details"]["path"]) == (None, "result.ratio")
+
+
+async def test_a_command_that_will_run_again_is_not_classed_as_not_executed_and_does_run(depot):
+    @depot.app.command("pay", retries=1)
+    async def pay(ctx):
+        if ctx.attempt == 1:
+            raise Failure("not_executed", OSError())
+
+    async with depot.open() as session:
+        with pytest.raises(NotSucceededError) as raised:
+            await session.apply(admitted("c", 1, "pay"))
+        session.tenure.residents.evict(session.tenure.residents.lanes[SESSION])
+        (record,) = await eventually(depot.records)
+    assert (classify_failure(raised.value), record.disposition) == ("unknown", "applied")
+
+
+async def test_a_late_command_with_no_attempt_id_gets_no_disposition(depot):
+    late = admitted("c", 1, attempt_id=None, start_by=datetime(2001, 1, 1, tzinfo=UTC))
+    async with depot.open() as session:
+        disposition = await unsuccessful(session.apply(late))
+    assert (disposition.disposition_kind, disposition.outcome) == (None, "not_executed")

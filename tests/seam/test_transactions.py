@@ -86,12 +86,20 @@ async def break_a_deferred_constraint(bank, ctx):
     await bank.insert(ctx, ctx.command_id)
 
 
+async def fail_only_at_the_commit(bank, ctx):
+    await ctx.db.execute(
+        "CREATE TEMP TABLE parent (id int PRIMARY KEY) ON COMMIT DELETE ROWS; "
+        "CREATE TEMP TABLE child (id int REFERENCES parent)"
+    )
+
+
 async def spoil_the_state(bank, ctx):
     ctx.state["paid"] = float("nan")
 
 
 @pytest.mark.parametrize(
-    "fault", [refuse, swallow_an_error, commit_early, break_a_deferred_constraint, spoil_the_state]
+    "fault",
+    [refuse, swallow_an_error, commit_early, break_a_deferred_constraint, fail_only_at_the_commit, spoil_the_state],
 )
 async def test_a_failed_transaction_leaves_nothing_behind(bank, fault):
     bank.then = lambda ctx: fault(bank, ctx)

@@ -1,12 +1,12 @@
 """Gates, on the harness's clock: who may answer, with what, until when, and across deploys."""
 
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import orjson
 import pytest
 from pydantic import BaseModel
 
-from onceward import App
+from onceward import App, GateResponse
 from onceward.testing import Harness
 from tests.turns.desk import Desk, Note, data_of, names, say
 
@@ -203,3 +203,11 @@ async def test_a_turn_keeps_its_id_memory_and_metadata_from_gate_to_gate():
     assert (kind, key) == ("gate", gate_ids[1])
     told = {"gate_id": key, "name": "step", "prompt": "After 2?", "actions": ["approve"], "turn_id": turn_ids[0]}
     assert orjson.loads(body).items() >= (told | {"data": {"note": "", "cents": 2}}).items()
+
+
+async def test_the_same_answer_spelt_in_full_is_a_repeat():
+    async with Harness(Desk().app) as worker:
+        gate_id = await park(worker)
+        await worker.respond("s", gate_id, "approve", command_id="c")
+        in_full = GateResponse(UUID(gate_id), "approve")
+        assert (await worker.call("s", "gate_response", command_id="c", gate_response=in_full)).duplicate

@@ -68,3 +68,13 @@ async def test_a_chosen_id_decides_alone():
 async def test_a_timer_that_is_set_again_fires_once():
     timer = ("note", 1, {"delay": 60})
     assert await rerun([timer], [("refund", 2), timer]) == ([("refund", 2), ("note", 1)], [])
+
+
+async def test_sends_that_differ_only_in_metadata_or_delay_are_different_sends():
+    for seventh, eighth in (({"metadata": {"order": "7"}}, {"metadata": {"order": "8"}}), ({"delay": 1}, {"delay": 9})):
+        assert await rerun([("refund", 1, seventh)], [("refund", 1, eighth)]) == ([("refund", 1)], ["UNMATCHED_SEND"])
+
+
+async def test_a_send_that_has_waited_goes_before_later_ones():
+    a, b, c = (("refund", name) for name in "abc")
+    assert await rerun([a], [b, a, c]) == ([a, b, c], [])

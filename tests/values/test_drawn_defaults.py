@@ -7,9 +7,10 @@ import os
 import random
 import secrets
 import threading
-from datetime import UTC, datetime
-from typing import Annotated
+from datetime import datetime
+from typing import Annotated, Any
 from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr, model_validator
@@ -28,7 +29,7 @@ class Line:
 
 
 class Stamp(BaseModel, frozen=True):
-    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    at: datetime = Field(default_factory=lambda: datetime.now(ZoneInfo("Asia/Tokyo")))
 
 
 class Note(TypedDict):
@@ -44,16 +45,19 @@ class Payment(BaseModel):
     salt: bytes = Field(default_factory=lambda: os.urandom(8))
     token: SecretStr = Field(default_factory=lambda: SecretStr(secrets.token_hex()))
     picks: list[UUID] = Field(default_factory=lambda: [uuid4() for _ in range(random.randrange(4))])
+    extras: dict[str, Any] = Field(default_factory=lambda: {"id": uuid4()})
+    api_key: SecretStr = Field(default_factory=lambda: SecretStr(str.lower("FROM-THE-ENVIRONMENT")))
     label: str = ""
     _nonce: UUID = PrivateAttr(default_factory=uuid4)
 
     @model_validator(mode="after")
     def derive_label(self):
+        self.lines = tuple(sorted(self.lines, key=lambda line: line.reference))
         self.label = f"payment {self.number}"
         return self
 
 
-SENT = {"lines": [{"sku": "a"}, {"sku": "b"}], "note": {}}
+SENT = {"lines": [{"sku": sku} for sku in "abc"], "note": {}}
 
 
 @pytest.fixture(autouse=True)
@@ -81,6 +85,8 @@ async def test_attempts_and_hooks_see_one_value_across_crashes():
 
     async with Harness(app) as worker:
         command_id = await worker.send("s", "pay", SENT)
+        ((stored,),) = await worker.journal.driver.query("SELECT body FROM journal.debts")
+        assert b"from-the-environment" not in stored
         await worker.restart()
         await worker.advance(61)
         await worker.crash()
@@ -91,6 +97,7 @@ async def test_attempts_and_hooks_see_one_value_across_crashes():
     *same, other = seen
     assert same == [same[0]] * 4
     assert [each.model_fields_set for each in same] == [{"lines", "note", "label"}] * 4
+    assert {str(each.stamp.at.tzinfo) for each in same} == {"Asia/Tokyo"}
     assert (same[0].day, same[0].label) == ("Monday", f"payment {same[0].number}")
     assert len({same[0].lines[0].reference, same[0].lines[1].reference, other.lines[0].reference}) == 3
 
@@ -120,7 +127,7 @@ async def test_a_turn_and_a_gates_handler_that_run_again():
         await asyncio.sleep(60 if turn.attempt == 1 else 0)
 
     @app.turn(effects="idempotent")
-    async def reply(turn, blocks: list[Line]):
+    async def reply(turn, blocks: set[Line]):
         await look(turn, blocks)
         return ask.open("Pay?", {"sku": "b"})
 
@@ -136,3 +143,17 @@ async def test_a_turn_and_a_gates_handler_that_run_again():
         await worker.crash()
         await worker.restart()
     assert seen == [seen[0]] * 2 + [seen[2]] * 2
+
+
+async def test_defaults_deep_in_lists_of_models():
+    app, seen = App("bank"), []
+
+    @app.command("pay")
+    async def pay(ctx, runs: list[list[Payment]]):
+        seen.append(runs)
+        if ctx.attempt < 4:
+            raise Retry
+
+    async with Harness(app) as worker:
+        await worker.call("s", "pay", [[SENT, SENT], [SENT, {}]])
+    assert seen == [seen[0]] * 4

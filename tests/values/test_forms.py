@@ -7,7 +7,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import Annotated, Any, Generic, Literal, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -17,7 +17,7 @@ import pydantic
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr
 
-from onceward_contracts import UnencodableError, jsontext
+from onceward_contracts import Kind, UnencodableError, jsontext
 from onceward_contracts.wire import command_record, encode_command
 
 Item = TypeVar("Item")
@@ -115,11 +115,25 @@ def rotated():
     return mapping
 
 
+class Euros(BaseModel):
+    currency: str = "EUR"
+    roles: list[str] = Field(default_factory=lambda: ["viewer"])
+    patch: Patch = Field(default_factory=Patch)
+    by_kind: dict[Kind, int] = {}
+
+
+class Dollars(Euros):
+    currency: str = "USD"
+
+
 NOON = datetime(2031, 3, 9, 12, tzinfo=UTC)
 FORMS = {
     "a patch": (Patch(name="Ada", email=None), {"name": "Ada", "email": None}),
     "a default changed in place": (tagged(), {"tags": ["new"]}),
     "a tag and a drawn default": (Cat(), {"kind": "cat", "reference": str(UUID(int=7))}),
+    "factories that draw nothing": (Euros(), {}),
+    "a default that differs from its base's": (Dollars(), {"currency": "USD"}),
+    "an enum as a key": (Euros(by_kind={Kind.INPUT: 1}), {"by_kind": {"input": 1}}),
     "aliases": (Aliased(user_id=7, fullName="Ada"), {"user_id": 7, "fullName": "Ada"}),
     "a serializer and a computed field": (Priced(cents=50, at=NOON), {"cents": 50, "at": 1930824000, "euros": 0.5}),
     "a computed field that its class forbids": (Closed(cents=50), {"cents": 50}),
@@ -142,6 +156,7 @@ def test_a_payloads_form(value, form):
 
 def test_a_reader_with_no_class_is_given_the_defaults_but_no_invented_null():
     assert as_result(Patch(name="Ada")) == {"name": "Ada", "tax": 10.5, "tags": []}
+    assert as_result(Loose()) == {"lines": [], "doubled": 0}
 
 
 def test_a_block_keeps_a_type_that_is_a_default():
@@ -185,6 +200,8 @@ REFUSED = {
     "a lone surrogate in a key": ({"a": {"\ud800": 1}}, "payload.a", "surrogate"),
     "bytes": ([b"\xff"], "payload[0]", "base64"),
     "a zone in seconds": (NOON.astimezone(timezone(timedelta(seconds=1172))), "payload", "its class"),
+    "a time in a named zone": (Loose(anything=time(9, tzinfo=ZoneInfo("Europe/Berlin"))), "payload.anything", "zone"),
+    "a computed field that fails": (Priced.model_construct(cents="many"), "payload.euros", "TypeError"),
     "a list in itself": (in_itself(), "payload[0][0]", "holds itself"),
 }
 

@@ -300,6 +300,9 @@ def callee_of(function: Callable[..., Any], parameters: tuple[str, ...]) -> Call
         raise SetupError(f"{_name(function)} yields, so calling it would run none of its code. Return instead.")
     is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
     signature = inspect.signature(function)
+    leading = list(signature.parameters.values())[: len(parameters)]
+    if keyword := next((each for each in leading if each.kind is each.KEYWORD_ONLY and each.name in parameters), None):
+        raise SetupError(f"{_name(function)} is given {keyword.name} by position, so it cannot be keyword-only.")
     for count in range(len(parameters), 0, -1):
         try:
             signature.bind(*parameters[:count])

@@ -27,6 +27,7 @@ class FollowUp(Struct, gc=False):
 
     raw: bytes
     command: Command
+    delay: float | timedelta | datetime | None
     due_ms: int | None
     is_named: bool
 
@@ -125,7 +126,7 @@ class Scope:
         if due_ms and (pending := len(self._session.owed(TIMER)) + changes.timers_added + 1) > limits.TIMERS_MAX:
             raise TooLargeError("session", pending, limits.TIMERS_MAX, "pending timers")
         self._sent += 1
-        return self._post(changes, FollowUp(raw, command, due_ms, command_id is not None))
+        return self._post(changes, FollowUp(raw, command, delay, due_ms, command_id is not None))
 
     def _due_ms(self, delay: float | timedelta | datetime) -> int:
         now = self._now()

@@ -19,7 +19,7 @@ from .errors import SetupError
 from .kafka.broker import KafkaBroker
 from .ops.telemetry import Telemetry
 from .relay import relaying
-from .settings import Settings
+from .settings import Settings, flag
 
 log = logging.getLogger("onceward")
 Role = TypeVar("Role", Worker, LoneRecovery)
@@ -105,6 +105,8 @@ async def run_worker(app: App, settings: Settings, stop: asyncio.Event, holder_p
 
 async def run_recovery(app: App, settings: Settings, stop: asyncio.Event, once: bool = False) -> None:
     """Settle what dead workers left, until `stop` is set, or with `once` until nothing is left to try."""
+    if not settings.drain_seconds:
+        raise SetupError(f"Recovery borrows each lease for the drain time, so {flag('drain_seconds')} cannot be 0.")
     async with AsyncExitStack() as resources:
         if recovery := await _started(resources, _wired(app, settings, stop, LoneRecovery), stop):
             log.info("The recovery consumer of %r is watching.", app.name)

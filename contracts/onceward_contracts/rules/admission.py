@@ -23,7 +23,7 @@ from ..records import (
     unpack,
 )
 from ..session import Session
-from ..wire import Command
+from ..wire import Command, decode_with_digits
 
 
 def recorded(command: Command, envelope: Envelope, key: str, sequence: int, body: bytes) -> Record:
@@ -72,7 +72,7 @@ def _check_same(
     if raw and envelope.raw:
         try:
             first, again = _content(raw), _content(envelope.raw)
-        except (OncewardError, AttributeError) as error:
+        except OncewardError as error:
             raise MappingConflictError(command.command_id, offered, command.kind, sequence, cause=error) from error
         if first.pop("tenant") != again.pop("tenant"):
             # Nothing more is said, since it would tell one tenant about another's command.
@@ -89,12 +89,13 @@ def _check_same(
 
 def _content(raw: bytes) -> dict[str, object]:
     """What a repeat must have in common with the first delivery, beside its ids and kind."""
-    get = jsontext.parse_digits(raw).get
+    command = decode_with_digits(raw)
+    response = command.gate_response
     return {
-        "tenant": (get("principal") or {}).get("tenant"),
-        "payload": get("payload"),
-        "blocks": get("blocks") or None,
-        "gate_response": get("gate_response"),
+        "tenant": command.principal and command.principal.tenant,
+        "payload": command.payload,
+        "blocks": command.blocks,
+        "gate_response": response and [response.gate_id, response.action, response.values, response.source],
     }
 
 

@@ -75,7 +75,7 @@ def unstarted(
         command.runtime_id or key,
         command.kind,
         None,
-        command.attempt_id or f"{epoch}.{session.sequence + 1}",
+        command.attempt_id or (f"{epoch}.{session.sequence + 1}" if envelope.source else None),
         command.lease_epoch or epoch,
         None,
         now_ms,

@@ -111,6 +111,8 @@ async def show(
     """One dead letter: its cause, its origin and its bytes."""
     from ..ops import dead_letters
 
+    if raw and as_json:
+        raise SetupError("Give --raw or --json, and not both.")
     if raw and sys.stdout.isatty():
         raise SetupError("--raw writes bytes that a terminal could obey. Send them to a file or a pipe.")
     (letter,) = [each async for each in dead_letters.read(name, settings, [_place(place)])]

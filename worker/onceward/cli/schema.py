@@ -28,18 +28,22 @@ async def schema(
         Record | None, typer.Option(help="The record that the JSON Schema validates.", show_default="command")
     ] = None,
     asyncapi: Annotated[bool, typer.Option("--asyncapi", help="Print an AsyncAPI 3 document instead.")] = False,
-    api_version: Annotated[str, typer.Option(help="The version that the AsyncAPI document states.")] = "1.0.0",
+    api_version: Annotated[
+        str | None, typer.Option(help="The version that the AsyncAPI document states.", show_default="1.0.0")
+    ] = None,
 ) -> None:
     """Print JSON Schema for the app's records and each kind's payload. It needs no server."""
     from ..ops.contracts import Catalog, asyncapi_document
 
     if asyncapi and record:
         raise SetupError("An AsyncAPI document describes every record, so leave --record out.")
+    if api_version and not asyncapi:
+        raise SetupError("Only an AsyncAPI document states a version, so give --asyncapi too.")
     # Whatever the app prints as it loads must stay out of the document.
     with redirect_stdout(sys.stderr):
         catalog = Catalog(load_app(target))
     if asyncapi:
-        document = asyncapi_document(catalog, settings, api_version)
+        document = asyncapi_document(catalog, settings, api_version or "1.0.0")
     else:
         document = catalog.json_schema((record or Record.COMMAND).capitalize())
     print(json.dumps(document, indent=2))

@@ -46,13 +46,17 @@ async def send(
     # A dry run too refuses a bad name for the app or its topics.
     settings.topics(name)
     if file is not None:
-        if pin or any(given is not None for given in (session, command_id, members, wait)):
-            raise SetupError("A file's lines are whole commands: give no SESSION, --id, --with, --pin or --wait.")
+        if pin or quoted or any(given is not None for given in (session, command_id, members, wait)):
+            raise SetupError(
+                "A file's lines are whole commands: give no SESSION, --id, --with, --pin, --quoted or --wait."
+            )
         return await _send_file(settings, name, file, dry_run, as_json)
     if session is None or kind is None:
         raise SetupError(
             "Give SESSION KIND [PAYLOAD] --id ID, or --file with a JSON Lines file (- for standard input)."
         )
+    if wait == 0:
+        raise SetupError("--wait needs a time above zero. To send without waiting, leave it out.")
     if command_id is None:
         raise SetupError("Give --id. It is what lets you send this command again without its being applied twice.")
     named = {
@@ -64,7 +68,8 @@ async def send(
     others = {} if members is None else read_json("--with", members)
     if not isinstance(others, dict) or not named.keys().isdisjoint(others):
         raise SetupError(f"--with takes a JSON object of members other than {', '.join(named)}.")
-    wire.read_command(named | others)
+    if wire.read_command(named | others).lease_epoch and pin:
+        raise SetupError("Give --pin or a lease_epoch, and not both.")
     raw, _ = wire.encode_command(named | others)
     if dry_run:
         output.print_json_text(raw)

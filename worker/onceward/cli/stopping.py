@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from .base import FAILED
@@ -32,10 +33,12 @@ def stop_request(drain_seconds: float) -> Iterator[asyncio.Event]:
     )
     deadline.daemon = True
     asked_at: list[float] = []
+    # One signal's handler can interrupt another's, so being first must be settled in one step.
+    arrivals = count()
 
     def on_signal(number: int = 0, frame: object = None) -> None:
         asked_at.append(time.monotonic())
-        if len(asked_at) == 1:
+        if next(arrivals) == 0:
             deadline.start()
             if not loop.is_closed():
                 loop.call_soon_threadsafe(stop.set)
@@ -43,7 +46,6 @@ def stop_request(drain_seconds: float) -> Iterator[asyncio.Event]:
             _exit_now("A second signal came, so the drain is cut short.")
 
     def at_exit() -> None:
-        deadline.cancel()
         # Python is about to drop its handlers, and a late repeat would then spoil a clean exit.
         for number in _DEFAULTS:
             signal.signal(number, signal.SIG_IGN)

@@ -67,7 +67,10 @@ async def topics(
         topic_headings,
         [(topic, count, " ".join(map("=".join, configs.items()))) for topic, count, configs in wanted],
     )
-    output.say("All five exist now." if create else "Give each 3 replicas and min.insync.replicas=2, where you can.")
+    if create:
+        output.say("All five exist now. Any that existed already keeps its own partitions and configs.")
+    else:
+        output.say("Give each 3 replicas and min.insync.replicas=2, where you can.")
     output.say("")
     output.print_table(acl_headings, [(*row[:-1], ", ".join(row[-1])) for row in acls])
     output.say("A worker that is to create the topics also needs Create on them.")

@@ -101,6 +101,7 @@ class DirectSession:
             await residents.load(arrivals)
             lane = residents.lanes[self.session_id]
             if lane.defers_recovery:
+                self.tenure.applied_to.add(self.session_id)
                 lane.defers_recovery, lane.woken = False, True
             for delivery in arrivals:
                 lane.submit(delivery)
@@ -177,7 +178,7 @@ def _disposition(delivery: Delivery, fate: Fate, duplicate: bool) -> Disposition
     assert fate is not None
     names = (fate.command_id, UUID(fate.runtime_id), fate.prefix_sequence or 0, duplicate)
     if isinstance(fate, Attempt):
-        disposition, is_unknown = Disposition(*names, error=fate.error), fate.tainted
+        disposition, is_unknown = Disposition(*names, error=fate.error), True
     else:
         kind = DispositionKind(fate.disposition) if fate.disposition else None
         result = jsontext.load(fate.result) if fate.result else None
@@ -187,7 +188,7 @@ def _disposition(delivery: Delivery, fate: Fate, duplicate: bool) -> Disposition
         return disposition
     cause = delivery.raised
     if is_unknown and cause is not None and classify_failure(cause) != "unknown":
-        # What this attempt proved says nothing of an earlier one.
+        # What this attempt proved says nothing of an earlier one, or of the next.
         cause = Failure("unknown", cause)
     raise NotSucceededError(disposition, fate.error or RetryPendingError().to_wire()) from cause
 

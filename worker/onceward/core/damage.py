@@ -35,19 +35,21 @@ _READERS: dict[str, Callable[[Debt], object]] = {
 }
 
 
-def set_aside(lane: "Lane") -> None:
-    session, extensions = lane.session, lane.tenure.engine.program.debt_readers
-    for debt in session.all_debts():
+def check(lane: "Lane") -> None:
+    extensions = lane.tenure.engine.program.debt_readers
+    for debt in lane.session.all_debts():
         try:
             if read := _READERS.get(debt.kind) or extensions.get(debt.kind):
                 read(debt)
         except (UnreadableError, OncewardError) as error:
-            log.error(
-                "Session %r has a damaged %s in the journal, which is set aside. %s", session.id, debt.kind, error
-            )
-            is_attempt = debt.kind in _OPEN_ATTEMPTS
-            key = (debt.key or _salvaged_key(lane, debt)) if is_attempt else f"{debt.kind}:{debt.key}"
-            writing.set_aside(lane.tenure.staging(), session, debt, key)
+            set_aside(lane, debt, error)
+
+
+def set_aside(lane: "Lane", debt: Debt, error: Exception) -> None:
+    session = lane.session
+    log.error("Session %r has a damaged %r row in the journal, which is set aside. %s", session.id, debt.kind, error)
+    key = (debt.key or _salvaged_key(lane, debt)) if debt.kind in _OPEN_ATTEMPTS else f"{debt.kind}:{debt.key}"
+    writing.set_aside(lane.tenure.staging(), session, debt, key)
 
 
 def _salvaged_key(lane: "Lane", debt: Debt) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,6 +14,7 @@ from onceward_journal import open_journal
 from ..errors import SetupError
 from .applier import DirectSession, Headless
 from .engine import Engine
+from .isolation import awaited_in
 from .leases import POLL_SECONDS, Keeper, new_holder
 from .ports import Tuning
 from .program import Program
@@ -27,6 +29,7 @@ class _Host:
     engine: Engine
     keeper: Keeper
     resources: AsyncExitStack
+    context: Context
     sessions: list[DirectSession] = field(default_factory=list)
 
 
@@ -54,7 +57,10 @@ class DirectHosts:
         session = None
         try:
             async with self._lock():
-                host = self._hosts[url] = self._hosts.get(url) or await self._start(url)
+                if (host := self._hosts.get(url)) is None:
+                    # It will serve every caller, so it takes nothing from this one's context.
+                    context = Context()
+                    host = self._hosts[url] = await awaited_in(context, self._start(url, context))
                 session = DirectSession(await self._tenure_for(host, session_id), session_id)
                 host.sessions.append(session)
             assert session.tenure.sweeper.only is not None
@@ -65,7 +71,7 @@ class DirectHosts:
             async with self._lock():
                 await self._leave(url, session)
 
-    async def _start(self, url: str) -> _Host:
+    async def _start(self, url: str, context: Context) -> _Host:
         async with AsyncExitStack() as resources:
             journal = await open_journal(url, self._program.name)
             resources.push_async_callback(journal.close)
@@ -74,7 +80,7 @@ class DirectHosts:
             resources.callback(engine.close)
             keeper = Keeper(engine)
             engine.spawn(keeper.run())
-            return _Host(engine, keeper, resources.pop_all())
+            return _Host(engine, keeper, resources.pop_all(), context)
 
     async def _tenure_for(self, host: _Host, session_id: str) -> Tenure:
         engine, keeper = host.engine, host.keeper
@@ -99,7 +105,7 @@ class DirectHosts:
         if not host.sessions:
             del self._hosts[url]
             await within(self.tuning.drain_seconds, host.keeper.disengaged.until(lambda: not host.keeper.engaged))
-            await host.resources.aclose()
+            await awaited_in(host.context, host.resources.aclose())
 
 
 async def _take(engine: Engine, keeper: Keeper, partition: int) -> None:

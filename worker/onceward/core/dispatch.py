@@ -7,12 +7,12 @@ from onceward_contracts import members
 from onceward_contracts.endings import StartByPassedError
 from onceward_contracts.errors import EnduringEffectError, SessionHeldError
 from onceward_contracts.problem import OncewardError
-from onceward_contracts.records import BACKLOG, DOUBT, Attempt, Basis
+from onceward_contracts.records import BACKLOG, DOUBT, PARKED, Attempt, Basis, Debt
 from onceward_contracts.rules import admission, answers, attempts, writing
 from onceward_contracts.rules.attempts import Ending
 from onceward_contracts.wire import decode_command
 
-from . import doubts, execution, settlement
+from . import damage, doubts, execution, settlement
 from .delivery import Cell, Delivery
 from .program import Handler
 
@@ -143,7 +143,13 @@ async def unpark(lane: "Lane") -> None:
         batch = tenure.staging()
         batch.discharge(session, BACKLOG, "")
         return batch.save(session)
-    deliveries = [Delivery(envelope, decode_command(envelope.raw), "", Cell(), parked_as=key) for key, envelope in head]
+    deliveries = []
+    for key, envelope in head:
+        try:
+            deliveries.append(Delivery(envelope, decode_command(envelope.raw), "", Cell(), parked_as=key))
+        except OncewardError as error:
+            writing.unpark(tenure.staging(), session, key)
+            damage.set_aside(lane, Debt(PARKED, key, envelope.raw or b""), error)
     await tenure.residents.load(deliveries)
     lane.unparked, lane.unparked_to = deque(deliveries), head[-1][0]
     return None

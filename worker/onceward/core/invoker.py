@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from onceward_contracts.endings import HandlerTimedOutError
 
-from .isolation import awaited_in
+from .isolation import awaited_in, own_context
 from .program import Callee
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Invoker:
             loop = asyncio.get_running_loop()
             self._timer = loop.call_later(SWEEP_SECONDS, self._sweep, context=contextvars.Context())
         # The lane's own context is the lifespan's with this command's trace, and no app's code ever runs in it.
-        context = contextvars.copy_context()
+        context = own_context()
         try:
             if callee.in_thread:
                 value = await self._in_thread(lane, context, callee, arguments, if_overdue)

@@ -1,12 +1,20 @@
 """Runs an app's coroutine under context variables of its own, without the cost of a task."""
 
+import decimal
 import types
 from collections.abc import Awaitable, Generator
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 _STEPPED = (types.CoroutineType, types.GeneratorType)
+
+
+def own_context() -> Context:
+    """A copy of the current context. `decimal` keeps its settings in an object that a plain copy would share."""
+    context = copy_context()
+    context.run(decimal.setcontext, decimal.getcontext().copy())
+    return context
 
 
 @types.coroutine

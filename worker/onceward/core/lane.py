@@ -73,7 +73,7 @@ class Lane:
         self.timed_out = False
         self.committing_apart = False
         # A direct caller gets the first word on a predecessor's attempt.
-        self.defers_recovery = tenure.engine.broker is None
+        self.defers_recovery = tenure.engine.broker is None and session.id not in tenure.applied_to
 
     def is_idle(self) -> bool:
         return self.task is None and not (self.beside or self.queue or self.unparked)
@@ -101,7 +101,7 @@ class Lane:
         try:
             if not self.is_checked and tenure.open:
                 self.is_checked = True
-                damage.set_aside(self)
+                damage.check(self)
             if ATTEMPT in self.session.debts and tenure.open:
                 await recovery.adopt(self)
             while tenure.open:

@@ -39,6 +39,8 @@ class Tenure:
         self.lost = False
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.started = False
+        # The sessions in which a direct caller has applied something.
+        self.applied_to: set[str] = set()
         self.changed = Signal()
         self.renewed = Signal()
         self.batch: Commit | None = None

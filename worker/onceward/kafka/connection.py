@@ -153,12 +153,12 @@ def _security_options(settings: Settings) -> dict[str, Any]:
         raise SetupError(f"A client key needs its certificate: give {flag('tls_cert')}.")
     has_files = bool(settings.tls_ca or settings.tls_cert)
     protocol = settings.security_protocol or ("SASL_SSL" if has_credentials else "SSL" if has_files else "PLAINTEXT")
+    _refuse_unused(settings, protocol)
     options: dict[str, Any] = {"security_protocol": protocol}
     if protocol.endswith("SSL"):
         options["ssl_context"] = _tls_context(settings)
     if protocol.startswith("SASL"):
-        mechanism = settings.sasl_mechanism or ("OAUTHBEARER" if settings.oauth_token else "PLAIN")
-        options["sasl_mechanism"] = mechanism
+        mechanism = options["sasl_mechanism"] = _mechanism(settings)
         if mechanism == "OAUTHBEARER":
             if settings.oauth_token is None:
                 raise SetupError(f"OAUTHBEARER needs {flag('oauth_token')}.")
@@ -169,6 +169,27 @@ def _security_options(settings: Settings) -> dict[str, Any]:
         else:
             raise SetupError(f"{mechanism} needs {flag('sasl_username')} and {flag('sasl_password')}.")
     return options
+
+
+def _refuse_unused(settings: Settings, protocol: str) -> None:
+    """Whoever gives one believes that it protects them. Only asking for PLAINTEXT turns everything off."""
+    mechanism = _mechanism(settings) if protocol.startswith("SASL") else None
+    is_used = {
+        "tls_ca": protocol.endswith("SSL"),
+        "tls_cert": protocol.endswith("SSL"),
+        "tls_key_password": settings.tls_cert is not None,
+        "sasl_mechanism": mechanism is not None,
+        "sasl_password": mechanism not in (None, "OAUTHBEARER"),
+        "oauth_token": mechanism == "OAUTHBEARER",
+    }
+    for name in (name for name in is_used if getattr(settings, name) and not is_used[name]):
+        if settings.security_protocol != "PLAINTEXT":
+            using = f"{protocol} with {mechanism}" if mechanism else protocol
+            raise SetupError(f"{flag(name)} would have no effect over {using}. Remove it, or give what it needs.")
+
+
+def _mechanism(settings: Settings) -> str:
+    return settings.sasl_mechanism or ("OAUTHBEARER" if settings.oauth_token else "PLAIN")
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext:

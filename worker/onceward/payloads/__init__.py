@@ -11,7 +11,7 @@ from onceward_contracts.digits import load_digits, may_have_fractions, may_pass_
 from onceward_contracts.errors import InvalidPayloadError
 from onceward_contracts.limits import ERROR_BYTES_MAX
 
-from . import decimals, drawn
+from . import decimals, drawn, unions
 from .faults import Fault, explain
 from .layout import Layouts
 from .slips import find_slips
@@ -28,6 +28,7 @@ class Shape:
         self._validate = self._adapter.validator.validate_json
         self._layout = Layouts().of(self._adapter.core_schema)
         self._watched = self._layout.is_watched
+        self._backwards = unions.reading_backwards(self._adapter.core_schema)
         self._name = name
         self._root = root
         nodes = list(_nodes(self._adapter.core_schema))
@@ -46,6 +47,8 @@ class Shape:
         else:
             if self._watched and (slips := find_slips(self._layout, value)):
                 raise self._rejection(slips, 0)
+            if self._backwards and (ties := unions.find_ties(checked, self._backwards, text)):
+                raise self._rejection(ties, 0)
             return self._with_digits(checked, value) if self.has_decimals and may_have_fractions(text) else checked
         faults = explain(self._layout, value, reported[:_FAULTS_READ])
         places = {fault.place for fault in faults}

@@ -3,35 +3,34 @@
 What is kept is a tree along the value's parts: a mapping leads further in, and a list of one holds a part whole.
 """
 
-import dataclasses
 import logging
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from datetime import datetime
+from enum import Enum, auto
 from functools import lru_cache
+from types import GenericAlias
 from typing import Any, TypeVar
-
-import pydantic
 
 from onceward_contracts import jsontext
 from onceward_contracts.errors import TooLargeError, UnencodableError
 from onceward_contracts.limits import RECORD_BYTES_MAX
+from onceward_contracts.model_fields import draws
 from onceward_contracts.records import Envelope, pack, unpack
 from onceward_contracts.roundtrip import SECRETS, parts_of, reader_of
 
-from .objects import SCALARS, with_parts
+from .objects import SCALARS, is_record, with_parts
 
 log = logging.getLogger("onceward")
 Value = TypeVar("Value")
-
-_FIXED_FACTORIES: tuple[object, ...] = (None, dataclasses.MISSING, list, dict, set, frozenset, tuple)
 
 
 def factories_in(schema: Mapping[str, Any]) -> Iterator[Any]:
     """Those of one node of a core schema that may give another value each time."""
     private = getattr(schema.get("cls"), "__private_attributes__", {})
     for factory in (schema.get("default_factory"), *(each.default_factory for each in private.values())):
-        if callable(factory) and factory not in _FIXED_FACTORIES:
+        if draws(factory):
             yield factory
 
 
@@ -40,28 +39,29 @@ def read_alike(read: Callable[[], Value], envelope: Envelope) -> Value:
     value = read()
     if envelope.drawn is None:
         # Reading twice also shows what a validator has derived from them.
-        envelope.drawn = pack([_drawn(value, read(), is_default=False)])
+        envelope.drawn = pack([_drawn(value, read(), _Keep.DIFFERENCES)])
         return value
     (kept,) = unpack(envelope.drawn, list[Any])
     return typing.cast(Value, _restored(value, kept, None, None))
 
 
-def _drawn(value: Any, again: Any, is_default: bool) -> Any:
+class _Keep(Enum):
+    DIFFERENCES = auto()  # between the two readings
+    EVERY_LEAF = auto()
+    WHOLE = auto()  # for what a factory made, whose very shape may be drawn
+
+
+def _drawn(value: Any, again: Any, keep: _Keep) -> Any:
     parts = parts_of(value)
-    if parts is not None and type(again) is type(value) and (not is_default or _is_record(value)):
+    if parts is not None and type(again) is type(value) and (keep is not _Keep.WHOLE or is_record(value)):
         others = parts_of(again) or {}
         if parts.keys() == others.keys():
-            # Two readings in one moment agree on the date, and a later one would not.
-            defaults = _fields_that_draw(value.__class__)
-            defaults = defaults and defaults - getattr(value, "__pydantic_fields_set__", set())
-            found = {}
-            for step, part in parts.items():
-                is_drawn = is_default or step in defaults
-                may_be_drawn = is_drawn or type(part) not in SCALARS or part != others[step]
-                if may_be_drawn and (kept := _drawn(part, others[step], is_drawn)) is not None:
-                    found[str(step)] = kept
+            found = _drawn_parts(value, parts, others, keep)
+            if found and keep is _Keep.DIFFERENCES and _may_be_reordered(value):
+                found = _drawn_parts(value, parts, others, _Keep.EVERY_LEAF)
             return found or None
-    if not is_default and value == again:
+    # A secret that is not drawn at random may come from the worker's own settings, and stays out of the journal.
+    if (keep is _Keep.DIFFERENCES or isinstance(value, SECRETS)) and value == again:
         return None
     try:
         return [_stored(value)]
@@ -70,8 +70,22 @@ def _drawn(value: Any, again: Any, is_default: bool) -> Any:
         return None
 
 
-def _is_record(value: object) -> bool:
-    return isinstance(value, pydantic.BaseModel) or dataclasses.is_dataclass(value)
+def _drawn_parts(value: Any, parts: Mapping[Any, Any], others: Mapping[Any, Any], keep: _Keep) -> dict[str, Any]:
+    # Two readings in one moment agree on the date, and a later one would not.
+    defaults = _fields_that_draw(value.__class__)
+    defaults = defaults and defaults - getattr(value, "__pydantic_fields_set__", set())
+    found = {}
+    for step, part in parts.items():
+        of_part = _Keep.WHOLE if step in defaults else keep
+        is_same_scalar = of_part is _Keep.DIFFERENCES and type(part) in SCALARS and part == others[step]
+        if not is_same_scalar and (kept := _drawn(part, others[step], of_part)) is not None:
+            found[str(step)] = kept
+    return found
+
+
+def _may_be_reordered(value: object) -> bool:
+    """A validator may sort a list by what was drawn, and its items would then be given each other's defaults."""
+    return isinstance(value, list | tuple) and len(value) > 1 and len(set(map(type, value))) == 1
 
 
 @lru_cache(maxsize=4096)
@@ -80,12 +94,12 @@ def _fields_that_draw(cls: Any) -> frozenset[str]:
     declared = getattr(cls, "__dataclass_fields__", {})
     fields = [*declared.items(), *((name, field.default) for name, field in declared.items())]
     fields += [*getattr(cls, "__pydantic_fields__", {}).items(), *getattr(cls, "__private_attributes__", {}).items()]
-    return frozenset(name for name, field in fields if getattr(field, "default_factory", None) not in _FIXED_FACTORIES)
+    return frozenset(name for name, field in fields if draws(getattr(field, "default_factory", None)))
 
 
 def _stored(value: Any) -> Any:
     value = value.get_secret_value() if isinstance(value, SECRETS) else value
-    if isinstance(value, bytes):
+    if isinstance(value, bytes) or value is None:
         return value
     if type(value) is int:
         # One taken from a UUID has 128 bits.
@@ -94,12 +108,13 @@ def _stored(value: Any) -> Any:
 
 
 def _restored(value: Any, kept: Any, holder: Any, name: Any) -> Any:
+    parts = parts_of(value) or {}
+    if type(kept) is list and parts and not is_record(value) and parts.keys() == (parts_of(kept[0]) or {}).keys():
+        # The new draw has the same places, and so shows the type of each.
+        kept = {str(step): [kept[0][step]] for step in parts}
     if type(kept) is dict:
-        parts = parts_of(value) or {}
-        return with_parts(
-            value,
-            {step: _restored(part, kept[str(step)], value, step) for step, part in parts.items() if str(step) in kept},
-        )
+        steps = [step for step in parts if str(step) in kept]
+        return with_parts(value, {step: _restored(parts[step], kept[str(step)], value, step) for step in steps})
     if kept is None:
         return value
     with suppress(UnencodableError, TooLargeError):
@@ -108,18 +123,25 @@ def _restored(value: Any, kept: Any, holder: Any, name: Any) -> Any:
     for annotation in _types_for(value, holder, name):
         with suppress(ValueError, TypeError):
             if reader := reader_of(annotation):
-                return reader.validate_python(kept[0], strict=False)
+                return _in_zone_of(value, reader.validate_python(kept[0], strict=False))
     log.warning("The default that %r drew at first no longer fits that field, and is drawn anew.", name)
     return value
 
 
+def _in_zone_of(new: Any, first: Any) -> Any:
+    """JSON keeps a time's offset, and not the name of its zone."""
+    have_zones = all(isinstance(each, datetime) and each.tzinfo for each in (new, first))
+    return first.astimezone(new.tzinfo) if have_zones else first
+
+
 def _types_for(value: Any, holder: Any, name: Any) -> Iterator[Any]:
-    """A new draw shows the type best, unless it is a container, which does not say what it holds."""
-    if parts_of(value) is None and not isinstance(value, set | frozenset):
+    """A new draw shows the type best, unless it is a container, which may be empty."""
+    is_set = isinstance(value, set | frozenset)
+    if parts_of(value) is None and not is_set:
         yield type(value)
     if field := getattr(holder, "__pydantic_fields__", {}).get(name):
         yield field.annotation
-    elif _is_record(holder):
+    elif is_record(holder):
         with suppress(NameError):
             yield typing.get_type_hints(type(holder)).get(name, type(value))
-    yield type(value)
+    yield GenericAlias(type(value), type(next(iter(value)))) if is_set and value else type(value)

@@ -16,7 +16,20 @@ _ANYTHING: CoreSchema = {"type": "any"}
 _RECORDS = ("model-fields", "dataclass-args", "typed-dict")
 _LISTS = ("list", "set", "frozenset", "deque", "generator", "tuple")
 _UNIONS = ("union", "tagged-union")
-_SCALARS = ("none", "bool", "int", "float", "decimal", "str", "bytes", "literal", "enum", "uuid", "date", "datetime")
+SCALAR_KINDS = (
+    "none",
+    "bool",
+    "int",
+    "float",
+    "decimal",
+    "str",
+    "bytes",
+    "literal",
+    "enum",
+    "uuid",
+    "date",
+    "datetime",
+)
 _REWRITERS = ("function-before", "function-wrap")
 # The schemas that only wrap another, and where each keeps it.
 _WRAPPERS = dict.fromkeys(
@@ -138,8 +151,8 @@ class Layout:
         if self.is_union:
             return any(member.may_take(value) for member in self.members)
         if isinstance(value, list):
-            return not (self.is_record or self.kind == "dict" or self.kind in _SCALARS)
-        if self.is_list or self.kind in _SCALARS:
+            return not (self.is_record or self.kind == "dict" or self.kind in SCALAR_KINDS)
+        if self.is_list or self.kind in SCALAR_KINDS:
             return False
         has_all = all(not value.keys().isdisjoint(field.keys) for field in self.fields if field.required)
         return has_all and not self.contradicts(value)

@@ -1,9 +1,13 @@
-"""Changes one part of a value that pydantic has just built, and that nobody else has seen."""
+"""Looks into a value that pydantic has just built, and changes parts of it before anybody else sees it."""
 
 from collections.abc import MutableMapping, MutableSequence
 from typing import Any
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def is_record(value: object) -> bool:
+    return hasattr(value, "__pydantic_fields_set__") or hasattr(value, "__dataclass_fields__")
 
 
 def with_parts(value: Any, parts: dict[Any, Any]) -> Any:

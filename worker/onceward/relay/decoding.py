@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,7 @@ from onceward_contracts.wire import Source, encode_command
 
 from ..core.intake import read_headers
 from ..core.invoker import Raised
-from ..core.isolation import awaited_in
+from ..core.isolation import awaited_in, own_context
 from ..core.program import Callee, Program
 from ..source import SourceRecord
 
@@ -90,7 +89,7 @@ def _call_each(function: Callable[[SourceRecord], Any], records: Sequence[Source
     results = []
     for record in records:
         try:
-            results.append(copy_context().run(function, record))
+            results.append(own_context().run(function, record))
         except Retry as retry:
             return [*results, Raised(retry)]
         except BaseException as error:
@@ -103,7 +102,7 @@ async def _await_each(function: Callable[[SourceRecord], Any], records: Sequence
     for record in records:
         try:
             async with asyncio.timeout(DECODE_SECONDS):
-                results.append(await awaited_in(copy_context(), function(record)))
+                results.append(await awaited_in(own_context(), function(record)))
         except Retry as retry:
             return [*results, Raised(retry)]
         except GeneratorExit:

@@ -96,17 +96,17 @@ class Harness(Runner):
 
     def answers(self, session_id: str | None = None) -> list[Answer]:
         """All that the settlement topic holds, of one session or of all."""
-        return [answer for answer in self._read_answers() if session_id in (None, answer.session_id)]
+        return [answer for answer in self._read_answers() if _is_of(session_id, answer.session_id)]
 
     def answer(self, session_id: str, command_id: str) -> Answer | None:
         """The latest word on a command, if there is any."""
-        return next((each for each in reversed(self.answers(session_id)) if each.command_id == command_id), None)
+        return next((each for each in reversed(self.answers(session_id)) if each.command_id == str(command_id)), None)
 
     def events(self, session_id: str | None = None) -> list[Event]:
         """The events of one session or of all, in order and without repeats."""
         events = (Event.from_wire(_parsed(record)) for record in self._cluster.outputs["events"].records)
         unique = {(event.session_id, event.sequence): event for event in events}
-        return [event for event in unique.values() if session_id in (None, event.session_id)]
+        return [event for event in unique.values() if _is_of(session_id, event.session_id)]
 
     def dead_letters(self) -> list[Stored]:
         """The records of the dead-letter topic, each with its `key`, `value` and `headers`."""
@@ -115,12 +115,12 @@ class Harness(Runner):
     async def state(self, session_id: str) -> dict[str, Any]:
         """The session's state, as the journal has it."""
         self._check_open()
-        return await queries.state(self.journal, session_id) or {}
+        return await queries.state(self.journal, str(session_id)) or {}
 
     async def gates(self, session_id: str | None = None) -> list[queries.OpenGate]:
         """The gates that wait for an answer, of one session or of all."""
         self._check_open()
-        return await queries.gates(self.journal, session_id=session_id, limit=None)
+        return await queries.gates(self.journal, session_id=session_id and str(session_id), limit=None)
 
     async def crash_after_effect(
         self, session_id: str, kind: str, payload: object = None, *, command_id: str | None = None, **members: object
@@ -189,6 +189,11 @@ class Harness(Runner):
             raise SetupError(f"The handler of {quote(command_id)} did not run to the point of the crash; {why}.")
         await self._end_process()
         return command_id
+
+
+def _is_of(wanted: object, session_id: str | None) -> bool:
+    """A UUID is sent as text."""
+    return wanted is None or str(wanted) == session_id
 
 
 def _parsed(record: Stored) -> Any:

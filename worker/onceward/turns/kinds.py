@@ -8,7 +8,7 @@ from onceward_contracts.members import SOURCE_KINDS, GateResponse, Kind
 from onceward_contracts.problem import clip, suggest
 from onceward_contracts.records import Debt, Envelope
 from onceward_contracts.rules.modes import MODES
-from onceward_contracts.wire import Command
+from onceward_contracts.wire import Command, decode_command
 
 from ..context import Context
 from ..core.lane import Lane
@@ -57,7 +57,7 @@ def install(program: Program, script: Script) -> None:
             kind.value, Callee(function), MODES["state"], read=kinds.read, urgent=kind is Kind.INTERRUPT
         )
     program.collectors.update(dict.fromkeys((INPUT, TURN, GATE), kinds.collect))
-    program.debt_readers.update({INPUT: work_of, TURN: work_of, GATE: gate_of, SENT: sends.likeness_of})
+    program.debt_readers.update({INPUT: _read_work, TURN: _read_work, GATE: gate_of, SENT: sends.likeness_of})
 
 
 class Kinds:
@@ -125,6 +125,12 @@ class Kinds:
         events.resolved(ctx._grow(), gate, "answered", response, command.principal)
         _owe(ctx, RESUMING, gate.turn_id, gate)
         return {"turn_id": gate.turn_id}
+
+
+def _read_work(debt: Debt) -> None:
+    work = work_of(debt)
+    if debt.kind == INPUT or work.repeatable:
+        decode_command(work.envelope.raw)
 
 
 def _owe(ctx: Context, key: str, turn_id: str, gate: OpenGate | None) -> None:

@@ -16,6 +16,7 @@ from onceward_contracts.wire import decode_command
 
 from ..context import UNSAVABLE
 from ..core.invoker import Raised
+from ..core.isolation import own_context
 from ..core.lane import Lane
 from ..core.ports import Span
 from ..core.waiting import within
@@ -73,7 +74,10 @@ class Run:
                 self._span.end()
 
     async def _watch_code(self) -> object:
-        code, streaming = asyncio.create_task(self._call()), self._lane.tenure.engine.spawn(self._stream())
+        code, streaming = (
+            asyncio.create_task(self._call(), context=own_context()),
+            self._lane.tenure.engine.spawn(self._stream()),
+        )
         try:
             either: list[asyncio.Future[Any]] = [code, self._stopped]
             await asyncio.wait(either, timeout=self._step.timeout, return_when=asyncio.FIRST_COMPLETED)

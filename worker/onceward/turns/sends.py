@@ -6,18 +6,18 @@ from hashlib import blake2s
 from onceward_contracts import jsontext
 from onceward_contracts.records import Debt, pack, unpack
 from onceward_contracts.session import Changes, Session
-from onceward_contracts.wire import Command
 
+from ..context import FollowUp
 from .records import SENT
 
 Likeness = tuple[str, bytes]
 
 
-def likeness(command: Command, raw: bytes) -> Likeness:
-    """Its kind, and a digest of where it goes and what it says. A deadline may differ between attempts."""
-    record = jsontext.parse_digits(raw)
-    content = [record.get(member) for member in ("session_id", "payload", "blocks", "gate_response")]
-    return command.kind, blake2s(jsontext.canonical(content), digest_size=16).digest()
+def likeness(follow_up: FollowUp) -> Likeness:
+    """Its kind, and a digest of all else that its sender chose. A deadline or a pin may differ between attempts."""
+    record = jsontext.parse_digits(follow_up.raw) | {"command_id": None, "start_by": None, "lease_epoch": None}
+    content = jsontext.canonical([record, str(follow_up.delay)])
+    return follow_up.command.kind, blake2s(content, digest_size=16).digest()
 
 
 def note(changes: Changes, command_id: str, sent: Likeness) -> None:

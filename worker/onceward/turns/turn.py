@@ -1,15 +1,18 @@
 """What a turn's code is given, and how its output reaches the journal while it runs."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from threading import get_ident
 from types import MappingProxyType
 from typing import Any
 from uuid import UUID
 
+from msgspec.structs import replace
+
 from onceward_contracts import jsontext, limits
 from onceward_contracts.problem import quote
-from onceward_contracts.records import MEMORY, Debt, Envelope
+from onceward_contracts.records import MEMORY, Debt, Envelope, Message
 from onceward_contracts.rules import answers
 from onceward_contracts.session import Changes
 from onceward_contracts.wire import Command, encode_command
@@ -49,7 +52,7 @@ class Turn(Scope):
         self._work = work
         self._earlier_sends = sends.EarlierSends(lane.session, stem)
         self._sent = self._earlier_sends.last_number
-        self._held_sends: dict[str, FollowUp] = {}
+        self._held_sends: dict[str, list[FollowUp]] = defaultdict(list)
         self._thread = get_ident()
         self._stored_memory = lane.session.owed(MEMORY).get(MEMORY_KEY)
         self._memory: dict[str, Any] | None = None
@@ -119,23 +122,26 @@ class Turn(Scope):
         self._hurried.fire()
         if follow_up.is_named or not self._work.repeatable:
             return super()._post(changes, follow_up)
-        command = follow_up.command
-        likeness = sends.likeness(command, follow_up.raw)
-        if first_id := self._earlier_sends.repeat(likeness):
+        kind, earlier = follow_up.command.kind, self._earlier_sends
+        if first_id := earlier.repeat(sends.likeness(follow_up)):
             raw, command = encode_command(jsontext.parse_digits(follow_up.raw) | {"command_id": first_id})
-            return super()._post(changes, FollowUp(raw, command, follow_up.due_ms, False))
-        if self._earlier_sends.has_left(command.kind):
-            # It is new, or one of those in other words. Only the end of the call tells which.
-            self._held_sends[command.command_id] = follow_up
-            return command.command_id
-        sends.note(changes, command.command_id, likeness)
-        return super()._post(changes, follow_up)
+            follow_up = replace(follow_up, raw=raw, command=command)
+            super()._post(changes, follow_up)
+        else:
+            # It is new, or an earlier one in other words. It is known to be new once those have all come again.
+            self._held_sends[kind].append(follow_up)
+        for held in () if earlier.has_left(kind) else self._held_sends.pop(kind, ()):
+            sends.note(changes, held.command.command_id, sends.likeness(held))
+            super()._post(changes, held)
+        return follow_up.command.command_id
 
     def cancel(self, command_id: str | UUID) -> bool:
         withdrawn = super().cancel(command_id)
-        if (held := self._held_sends.get(str(command_id))) and held.due_ms is not None:
-            del self._held_sends[held.command.command_id]
-            return True
+        for held in self._held_sends.values():
+            for follow_up in held:
+                if follow_up.command.command_id == command_id and follow_up.due_ms is not None:
+                    held.remove(follow_up)
+                    return True
         # At once, or the timer could fire after we have said that it will not.
         if withdrawn and not self._lane.committing_apart:
             self._stage()
@@ -190,20 +196,16 @@ class Turn(Scope):
         if (self._held_history or self._held_sends) and not self._is_sealed:
             changes = self._changes = self._changes or Changes()
             changes.history += self._held_history
-            for follow_up in self._held_sends.values():
-                self._release(changes, follow_up)
+            changes.sends += [self._dead_letter(each) for held in self._held_sends.values() for each in held]
         self._stage()
         self._is_sealed = True
 
-    def _release(self, changes: Changes, follow_up: FollowUp) -> None:
+    def _dead_letter(self, follow_up: FollowUp) -> Message:
         command = follow_up.command
-        if self._earlier_sends.has_left(command.kind):
-            error = UnmatchedSendError(self.turn_id, command.kind)
-            log.error("A command of session %r is dead-lettered. %s", self.session_id, error)
-            envelope = Envelope(follow_up.raw, command.session_id.encode(), None, self._trace)
-            changes.sends.append(answers.dead_letter(envelope, error.to_wire()))
-        else:
-            super()._post(changes, follow_up)
+        error = UnmatchedSendError(self.turn_id, command.kind)
+        log.error("A command of session %r is dead-lettered. %s", self.session_id, error)
+        envelope = Envelope(follow_up.raw, command.session_id.encode(), None, self._trace)
+        return answers.dead_letter(envelope, error.to_wire())
 
     def _save_memory(self, changes: Changes) -> None:
         stored = self._stored_memory
