@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextvars import copy_context
 from datetime import date, time
-from enum import Enum
+from enum import Enum, auto
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -27,11 +27,20 @@ _MASK = str(pydantic.SecretStr("secret"))
 def form_of(value: object, sparse: bool) -> Any:
     """Plain JSON, or else `ChangedError`. `sparse` is for a reader that has the class, and fills in its defaults."""
     # Validators and serializers are the app's code, and may set context variables.
-    return copy_context().run(_Writer(sparse).form, value, 0)
+    return copy_context().run(_Writer(_Omit.ALL if sparse else _Omit.NULLS).form, value, 0)
+
+
+class _Omit(Enum):
+    """Which of a model's fields are left out, of those that nobody set."""
+
+    NULLS = auto()
+    # Also a default that would not come back as it is, such as () for a Sequence.
+    MISFITS = auto()
+    ALL = auto()
 
 
 class _Writer(NamedTuple):
-    sparse: bool
+    omit: _Omit
     # Set inside a value that is read back as a whole.
     is_inside: bool = False
     # Writes no computed field, and a `Json` field as text.
@@ -80,18 +89,17 @@ class _Writer(NamedTuple):
         if reader is None:
             return write(self, value, depth)
         faults = []
-        for sparse, for_input in product((self.sparse, not self.sparse), (False, True)):
-            writer = _Writer(sparse, True, for_input)
+        second = _Omit.NULLS if self.omit is _Omit.ALL else _Omit.MISFITS
+        for omit, for_input in product((self.omit, second), (False, True)):
+            writer = _Writer(omit, True, for_input)
             form = write(writer, value, depth)
             try:
                 roundtrip.check(reader, value, text_of(form))
+                return form
             except (ChangedError, orjson.JSONEncodeError) as fault:
                 # What JSON cannot hold at all, such as NaN, has a plainer reason.
                 writer.form(form, depth - 1)
                 faults.append(fault)
-            else:
-                # Only a default is amiss, such as () for a Sequence. A reader with no class still needs it.
-                return write(writer._replace(sparse=False), value, depth) if sparse and not self.sparse else form
         raise faults[1]
 
     def _single(self, value: Any, depth: int) -> Any:
@@ -174,10 +182,21 @@ class _Writer(NamedTuple):
             part = getattr(value, field.name) if key in fields else extra.get(key)
             if _needs_mending(part, form):
                 (form,) = self._mend_each([(field.name, part, form)])
-            is_unset = given is not None and field.name not in given
-            if not (is_unset and (self.sparse or part is None) and field.is_default(part, form)):
+            is_unset = given is not None and field.info is not None and field.name not in given
+            if not (is_unset and self._omits(field, part, form) and field.is_default(value, form)):
                 mended[field.read_as] = form
         return mended
+
+    def _omits(self, field: Field, default: object, form: object) -> bool:
+        if self.omit is not _Omit.MISFITS or default is None:
+            return self.omit is _Omit.ALL or default is None
+        annotation: Any = field.info and field.info.annotation
+        try:
+            if reader := roundtrip.reader_of(annotation):
+                roundtrip.check(reader, default, text_of(form))
+        except (ChangedError, TypeError):
+            return True
+        return False
 
 
 def _needs_mending(value: object, dumped: object) -> bool:

@@ -20,18 +20,16 @@ class Field(NamedTuple):
     # Given if a reader that finds no such field can be left to fill it in.
     info: FieldInfo | None = None
 
-    def is_default(self, value: object, form: object) -> bool:
+    def is_default(self, model: object, form: object) -> bool:
         """Whether such a reader is sure to supply this very value."""
-        info = self.info
+        info, value = self.info, getattr(model, self.name)
         if info is None:
             return False
         if info.default_factory is None:
             return bool(value == info.default)
         # Another process would draw another id or time, but not another empty container.
-        is_fixed = (
-            form in ([], {}) or not draws(info.default_factory)
-        ) and not info.default_factory_takes_validated_data
-        return is_fixed and bool(value == info.get_default(call_default_factory=True))
+        is_fixed = form in ([], {}) or not draws(info.default_factory)
+        return is_fixed and bool(value == info.get_default(call_default_factory=True, validated_data=vars(model)))
 
 
 def draws(factory: object) -> bool:

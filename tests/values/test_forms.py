@@ -156,7 +156,7 @@ def test_a_payloads_form(value, form):
 
 def test_a_reader_with_no_class_is_given_the_defaults_but_no_invented_null():
     assert as_result(Patch(name="Ada")) == {"name": "Ada", "tax": 10.5, "tags": []}
-    assert as_result(Loose()) == {"lines": [], "doubled": 0}
+    assert as_result(Loose()) == {"doubled": 0}
 
 
 def test_a_block_keeps_a_type_that_is_a_default():
