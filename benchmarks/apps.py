@@ -5,6 +5,7 @@ Each kind does that work through one feature.
 
 import asyncio
 import os
+import uuid
 
 import pydantic
 
@@ -16,6 +17,10 @@ BALLAST = {f"item-{number}": {"count": number, "note": "n" * 60} for number in r
 
 class Note(pydantic.BaseModel):
     note: str
+
+
+class Referenced(Note):
+    reference: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
 
 
 def count(ctx: Context, payload) -> int:
@@ -42,6 +47,11 @@ async def slow(ctx: Context, payload) -> int:
 
 @app.command("typed", effects="state")
 async def typed(ctx: Context, payload: Note) -> int:
+    return count(ctx, payload)
+
+
+@app.command("drawn", effects="state")
+async def drawn(ctx: Context, payload: Referenced) -> int:
     return count(ctx, payload)
 
 

@@ -26,6 +26,7 @@ SHAPES = {
     "Payloads of 100 kB": _state(6000, payload_bytes=100_000),
     "State of 100 kB": Workload(commands=6000, kind="large_state"),
     "pydantic payloads": Workload(commands=200_000, kind="typed"),
+    "The same, with a `default_factory`": Workload(commands=150_000, kind="drawn"),
     "99% duplicates": _state(redelivered=0.99),
     "1 partition": _state(partitions=1),
     "256 partitions": _state(partitions=256),
