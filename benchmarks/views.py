@@ -15,9 +15,9 @@ import aiohttp
 import orjson
 import psutil
 
-from onceward.ops import queries
-from onceward.ops.console import Access, serving
-from onceward.ops.verify import verify
+from onceward.console import Access, serving
+from onceward.inspect import queries
+from onceward.inspect.verify import verify
 from onceward.settings import Settings
 from onceward_contracts.records import TIMER, Debt, Envelope
 from onceward_contracts.rules import attempts, writing

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 
 from onceward import App, CallError, Failure, NotApplied, Refuse
-from onceward.ops.console import Access, serving
+from onceward.console import Access, serving
 from tests.rig import eventually
 
 TOKEN = "a-token-for-these-tests"

@@ -3,8 +3,8 @@
 import json
 import shlex
 
+from onceward.console import sources
 from onceward.kafka.lag import Lag
-from onceward.ops.console import sources
 from tests.console.story import MARKUP, ODD_COMMAND, ODD_SESSION, PRIVATE, TOKEN, answered, charge, console, shop
 from tests.rig import eventually
 from tests.servers.proxy import Proxy

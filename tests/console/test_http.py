@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
+from onceward.console import Access, access, charts, pages, sources
 from onceward.errors import SetupError
-from onceward.ops import queries
-from onceward.ops.console import Access, access, charts, pages, sources
+from onceward.inspect import queries
 from onceward_journal import open_journal
 from tests.console.story import MARKUP, ODD_COMMAND, ODD_SESSION, PRIVATE, TOKEN, charge, console, shop
 from tests.rig import eventually

@@ -11,9 +11,9 @@ import pytest
 from pydantic import AfterValidator
 
 from onceward import App, Failure, Refuse, Retry
+from onceward.api.source import SourceRecord
 from onceward.core.intake import read_headers
 from onceward.errors import BrokerUnavailableError
-from onceward.source import SourceRecord
 from onceward.testing import Harness
 from onceward_contracts.limits import ERROR_BYTES_MAX
 from onceward_contracts.problem import OncewardError

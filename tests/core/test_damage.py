@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from onceward import App, Failure, Retry
-from onceward.ops import queries
-from onceward.ops.verify import verify
+from onceward.inspect import queries
+from onceward.inspect.verify import verify
 from onceward.testing import Harness
 
 

@@ -5,7 +5,7 @@ from aiohttp.test_utils import TestServer
 
 from examples.payments_provider import Provider
 from onceward import RefusedError, RejectedError
-from onceward.ops import queries
+from onceward.inspect import queries
 from onceward_journal import open_journal
 from tests.rig import eventually
 from tests.servers import free_port

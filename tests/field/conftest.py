@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from onceward import Settings
-from onceward.core.worker import Worker
+from onceward.roles.worker import Worker
 from tests.chaos.scene import staged
 from tests.rig import Rig
 from tests.servers import LocalKafka

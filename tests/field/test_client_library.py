@@ -8,7 +8,7 @@ from aiokafka import TopicPartition, errors
 
 from onceward.kafka import fetcher, reader
 from onceward.kafka.reader import Reader
-from onceward.ops import logs
+from onceward.telemetry import logs
 from tests.chaos.scene import command
 from tests.rig import eventually
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from onceward.core.worker import Worker
+from onceward.roles.worker import Worker
 from onceward.run import run_worker
 from tests.chaos import shop
 from tests.chaos.scene import command, connected

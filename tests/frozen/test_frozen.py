@@ -7,7 +7,7 @@ import shutil
 import asyncpg
 import pytest
 
-from onceward.ops.verify import verify
+from onceward.inspect.verify import verify
 from tests.frozen import CURRENT_FORMAT, FOLDER, migration_digests
 from tests.frozen.app import DAY, MADE_AT, HarnessAt, build
 from tests.servers import scratch_database

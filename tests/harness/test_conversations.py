@@ -3,7 +3,7 @@
 import asyncio
 
 from onceward import App
-from onceward.source import SourceRecord
+from onceward.api.source import SourceRecord
 from onceward.testing import Harness
 
 DAY = 86_400

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from onceward import App, Failure, NotApplied, Refuse, Retry
 from onceward.cli import cli
-from onceward.ops import queries
+from onceward.inspect import queries
 from onceward.run import run_worker
 from onceward_journal import open_journal
 from tests.rig import PATIENCE_SECONDS, Rig

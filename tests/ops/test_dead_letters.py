@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from onceward.ops import dead_letters
+from onceward.inspect import dead_letters
 from tests.ops.site import Site, is_inert, until
 
 GARBAGE = b"\xff\x1b[2J[red]not json"

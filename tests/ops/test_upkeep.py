@@ -6,9 +6,9 @@ import sys
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from onceward.inspect import doctor_rules as rules
 from onceward.kafka.lag import Position
 from onceward.kafka.survey import TopicFacts
-from onceward.ops import doctor_rules as rules
 from onceward_contracts.wire import Announcement
 from onceward_journal import floors
 from tests.ops.site import until

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from onceward.ops import verify as verifier
+from onceward.inspect import verify as verifier
 from onceward_contracts.records import Attempt, Record, pack, unpack
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import audit

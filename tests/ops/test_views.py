@@ -8,7 +8,7 @@ import pytest
 
 from onceward import Reader
 from onceward.errors import SetupError
-from onceward.ops import queries
+from onceward.inspect import queries
 from onceward_contracts import ValidationError
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import open_journal, views

@@ -26,8 +26,8 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from onceward.payloads import Shape
-from onceward.payloads.slips import is_slip
+from onceward.api.payloads import Shape
+from onceward.api.payloads.slips import is_slip
 from onceward_contracts.errors import InvalidPayloadError
 from onceward_contracts.rules.answers import bounded
 

@@ -12,7 +12,7 @@ from referencing import Registry
 
 from onceward import App, Settings
 from onceward.errors import SetupError
-from onceward.ops.contracts import Catalog, asyncapi_document
+from onceward.inspect.schemas import Catalog, asyncapi_document
 from onceward_contracts.problem import OncewardError
 from onceward_contracts.wire import read_command
 from tests.rejections.shop import FAULTY, NOTE, command, shop

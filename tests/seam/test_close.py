@@ -5,7 +5,7 @@ from uuid import UUID
 
 import pytest
 
-from onceward.ops.verify import verify
+from onceward.inspect.verify import verify
 from onceward_contracts import (
     ClosureNotAuthorizedError,
     ClosureResult,

@@ -14,11 +14,11 @@ import orjson
 
 from onceward import Refuse, Retry, SourceRecord
 from onceward.core.program import Callee
-from onceward.core.waiting import Signal
 from onceward.relay.adoption import adopt
 from onceward.relay.decoding import Decoder
 from onceward.relay.progress import HOLD_AFTER
 from onceward.relay.relay import Relay
+from onceward.runtime.signals import Signal
 from onceward.testing.broker import Cluster
 from onceward_contracts.wire import SOURCE_HEADER
 from tests.checker import Sent
@@ -78,7 +78,7 @@ class RelayingNode(Node):
         # Once the floor is laid, the flag must make no difference.
         start_from = world.rng.choice([None, *STARTS]) if world.floors() else world.start_from
         # A real worker that meets an outage here exits, and is started again.
-        find_floors = partial(engine.vitals.persist, "adopting", adopt, engine.journal, None, reader, start_from)
+        find_floors = partial(engine.health.persist, "adopting", adopt, engine.journal, None, reader, start_from)
         try:
             async with relay.running(find_floors, process.stop):
                 world.relays[self] = relay
@@ -192,7 +192,7 @@ class RelayedWorld(World):
     def decode(self, record: SourceRecord):
         event, place, now = record.json(), (record.partition, record.offset), self.loop.now
         self.reached["held"] += any(
-            "decoding the source" in node.process.engine.vitals.outages for node in self.nodes if node in self.relays
+            "decoding the source" in node.process.engine.health.outages for node in self.nodes if node in self.relays
         )
         if now < self._decoder_is_down_until:
             self._failed_in_outage.add(place)

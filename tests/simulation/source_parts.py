@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from onceward.core.waiting import within
 from onceward.errors import BrokerUnavailableError
+from onceward.runtime.signals import within
 from onceward.testing.broker import Connection
 
 TOPIC = "theirs"

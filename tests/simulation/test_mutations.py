@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from onceward.api.payloads import drawn
 from onceward.core import dispatch, execution, invoker
 from onceward.core.intake import Intake
 from onceward.core.tenure import Tenure
-from onceward.payloads import drawn
 from onceward.turns import Turn
 from onceward_contracts.records import Record, unpack
 from onceward_contracts.rules import attempts, closing, writing

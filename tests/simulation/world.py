@@ -13,7 +13,7 @@ from hashlib import blake2s
 import orjson
 
 from onceward.core.ports import Clock
-from onceward.ops.verify import verify
+from onceward.inspect.verify import verify
 from onceward.testing.broker import Cluster
 from onceward.testing.link import Link
 from onceward.testing.process import Process
@@ -139,7 +139,7 @@ class World:
     def has_copies_under_way(self) -> bool:
         engines = [node.process.engine for node in self.nodes if node.process.engine]
         return self.loop.now <= self._delayed_until or any(
-            "publishing" in each.vitals.quiet_for(-1) for each in engines
+            "publishing" in each.health.quiet_for(-1) for each in engines
         )
 
     def announced_epoch(self, partition: int) -> int:

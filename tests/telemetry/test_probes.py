@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from onceward import App
-from onceward.core import retrying
 from onceward.errors import SetupError
 from onceward.kafka.fetcher import Fetcher
 from onceward.kafka.membership import Membership
-from onceward.ops import probes
 from onceward.run import run_worker
+from onceward.runtime import health
+from onceward.telemetry import probes
 from onceward_journal import Journal
 from tests.servers import Proxy
 from tests.telemetry.port import Port
@@ -23,7 +23,7 @@ def plain_app(name, **options):
 
 
 async def test_livez_fails_while_any_loop_is_stuck(rig, monkeypatch):
-    monkeypatch.setattr(retrying, "STALL_SECONDS", 1.5)
+    monkeypatch.setattr(health, "STALL_SECONDS", 1.5)
     port, moving, stuck_in_commit = Port(), asyncio.Event(), asyncio.Event()
     moving.set()
     commit = Journal.commit

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.sampling import (
 )
 
 from onceward.kafka.spans import from_headers
-from onceward.ops.tracing_sampling import Gate
+from onceward.telemetry.sampling import Gate
 
 
 def tracer_with(sampler):

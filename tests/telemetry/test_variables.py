@@ -3,7 +3,7 @@
 import pytest
 
 from onceward.errors import SetupError
-from onceward.ops import telemetry_providers
+from onceward.telemetry import providers
 from tests.telemetry.crash import SHOP
 from tests.telemetry.receiver import exporting_to
 
@@ -28,7 +28,7 @@ def test_a_wrong_value_is_refused(receiver, monkeypatch, caplog, variables, said
     for name, value in exporting_to(receiver.url, **variables).items():
         monkeypatch.setenv(name, value)
     with pytest.raises(SetupError) as refusal:
-        telemetry_providers.install("shop", serves_http=False)
+        providers.install("shop", serves_http=False)
     assert said in str(refusal.value)
     assert "hunter2" not in str(refusal.value) + caplog.text
 
@@ -36,7 +36,7 @@ def test_a_wrong_value_is_refused(receiver, monkeypatch, caplog, variables, said
 @pytest.mark.parametrize(("name", "value"), [("OTEL_LOGS_EXPORTER", "otlp"), ("OTEL_PROPAGATORS", "b3")])
 def test_what_does_not_apply_is_only_warned_of(monkeypatch, caplog, name, value):
     monkeypatch.setenv(name, value)
-    assert telemetry_providers.install("shop", serves_http=False) == []
+    assert providers.install("shop", serves_http=False) == []
     assert [message.split()[0] for message in caplog.messages] == [name]
 
 

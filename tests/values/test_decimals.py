@@ -13,9 +13,9 @@ from pydantic_core import core_schema
 from typer.testing import CliRunner
 
 from onceward import App, SourceRecord
+from onceward.api.payloads import Shape
 from onceward.cli import cli
-from onceward.ops.dead_letters import DeadLetter, redriven
-from onceward.payloads import Shape
+from onceward.inspect.dead_letters import DeadLetter, redriven
 from onceward.testing import Harness
 from onceward_contracts import InexactNumberError, InvalidPayloadError, jsontext
 from onceward_contracts.wire import encode_command

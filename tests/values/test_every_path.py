@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, event, given, settings
 from hypothesis import strategies as st
 
 from onceward import App, Client, SourceRecord
-from onceward.payloads import Shape
+from onceward.api.payloads import Shape
 from onceward.testing import Harness
 from onceward_contracts import Admitted, UnencodableError, ValidationError
 from onceward_contracts.roundtrip import parts_of

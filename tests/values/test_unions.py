@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from onceward.payloads import Shape
+from onceward.api.payloads import Shape
 from onceward_contracts import InvalidPayloadError
 from onceward_contracts.wire import command_record, encode_command
 

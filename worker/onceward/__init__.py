@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from onceward_contracts.problem import OncewardError
     from onceward_contracts.wire import Answer, Event
 
+    from .api.context import Context
+    from .api.source import SourceRecord
     from .app import App
-    from .client import Client
-    from .context import Context
+    from .client.client import Client
+    from .client.reader import CommandView, OpenGate, Reader
     from .errors import (
         CallError,
         NotAppliedError,
@@ -20,9 +22,7 @@ if TYPE_CHECKING:
         RejectedError,
         StillPendingError,
     )
-    from .ops.reader import CommandView, OpenGate, Reader
     from .settings import Settings
-    from .source import SourceRecord
     from .turns import Gate, Turn
 
 __all__ = [
@@ -61,12 +61,12 @@ _MODULES = (
     "onceward_contracts.invocation",
     "onceward_contracts.wire",
     "onceward.errors",
-    "onceward.context",
-    "onceward.source",
+    "onceward.api.context",
+    "onceward.api.source",
     "onceward.settings",
-    "onceward.ops.reader",
+    "onceward.client.reader",
     "onceward.app",
-    "onceward.client",
+    "onceward.client.client",
     "onceward.turns",
 )
 

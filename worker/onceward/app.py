@@ -16,14 +16,14 @@ from onceward_contracts.records import Effects, Envelope
 from onceward_contracts.rules.modes import MODES
 from onceward_contracts.wire import Command, decode_with_digits
 
+from .api.payloads import Shape
+from .api.payloads.drawn import read_alike
 from .core.program import Callee, Handler, Program, Read
 from .errors import SetupError
-from .payloads import Shape
-from .payloads.drawn import read_alike
 from .settings import check_app_name, check_topic_name
 
 if TYPE_CHECKING:
-    from .core.direct import DirectHosts
+    from .roles.direct import DirectHosts
     from .turns import GateHandler, Step
 
 Parameters = ParamSpec("Parameters")
@@ -237,7 +237,7 @@ class App:
     @asynccontextmanager
     async def open(self, journal_url: str | None, session_id: str) -> AsyncIterator[Provider]:
         """Take a session's lease, with no Kafka, and yield its provider. With no journal, it can apply nothing."""
-        from .core.direct import DirectHosts
+        from .roles.direct import DirectHosts
 
         self._direct = self._direct or DirectHosts(self.program, self.lifespan)
         async with self._direct.open(journal_url, session_id) as provider:

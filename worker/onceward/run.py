@@ -12,14 +12,14 @@ from onceward_journal import open_journal
 from .app import App
 from .core.engine import Engine
 from .core.leases import new_holder
-from .core.recovery_consumer import LoneRecovery
-from .core.retrying import Vitals
-from .core.worker import Worker
 from .errors import SetupError
 from .kafka.broker import KafkaBroker
-from .ops.telemetry import Telemetry
 from .relay import relaying
+from .roles.recover import LoneRecovery
+from .roles.worker import Worker
+from .runtime.health import Health
 from .settings import Settings, flag
+from .telemetry.setup import Telemetry
 
 log = logging.getLogger("onceward")
 Role = TypeVar("Role", Worker, LoneRecovery)
@@ -31,16 +31,16 @@ async def _wired(
 ) -> AsyncIterator[Role]:
     if not app.program.handlers:
         raise SetupError(f"The app {app.name!r} has no handlers, so it would reject every command.")
-    vitals = Vitals(time.monotonic)
-    broker = KafkaBroker(app.name, settings, vitals, app.source)
+    health = Health(time.monotonic)
+    broker = KafkaBroker(app.name, settings, health, app.source)
     telemetry = Telemetry(serves_http=settings.http is not None)
     probes = None
     async with AsyncExitStack() as resources:
         if settings.http is not None:
-            from .ops.probes import Probes
+            from .telemetry.probes import Probes
 
             # First, so that a slow start is seen to be alive.
-            probes = Probes(vitals, telemetry, stop)
+            probes = Probes(health, telemetry, stop)
             await resources.enter_async_context(probes.serving(settings.http))
         await resources.enter_async_context(telemetry.flushing())
         journal = await open_journal(settings.required("journal"), app.name)
@@ -56,7 +56,7 @@ async def _wired(
             holder_prefix + new_holder(),
             settings.tuning(),
             observer=telemetry,
-            vitals=vitals,
+            health=health,
             runs_handlers=role is Worker,
         )
         resources.callback(engine.close)

@@ -15,8 +15,8 @@ import typer
 from onceward_contracts.problem import OncewardError, quote
 
 from ..errors import SetupError
-from ..ops.logs import printable
 from ..settings import Settings
+from ..telemetry.logs import printable
 
 if TYPE_CHECKING:
     from ..app import App

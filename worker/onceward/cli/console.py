@@ -26,7 +26,7 @@ async def console(
     ] = None,
 ) -> int:
     """Serve a page of the app's health, doubts, gates and commands. It shows lag if it has --bootstrap."""
-    from ..ops.console import Access, serving
+    from ..console import Access, serving
 
     token = settings.console_token.get_secret_value() if settings.console_token else None
     access = Access(listen, token, may_resolve=allow_resolve, hosts=allow_host or ())

@@ -23,7 +23,7 @@ from .output import Word, shown_id, shown_time
 from .send import send_spooled
 
 if TYPE_CHECKING:
-    from ..ops.dead_letters import DeadLetter, Place
+    from ..inspect.dead_letters import DeadLetter, Place
 
 group = typer.Typer(help="Look at what was rejected or failed, and send it again.", no_args_is_help=True)
 cli.add_typer(group, name="dead-letters", rich_help_panel="Decide")
@@ -71,7 +71,7 @@ async def list_letters(
     as_json: JsonOption = False,
 ) -> None:
     """The latest dead letters, with their causes."""
-    from ..ops import dead_letters
+    from ..inspect import dead_letters
 
     letters = dead_letters.read(name, settings, since_ms=read_time_ms("--since", since))
     latest: deque[dict[str, Any]] = deque(maxlen=limit + 1)
@@ -109,7 +109,7 @@ async def show(
     as_json: JsonOption = False,
 ) -> None:
     """One dead letter: its cause, its origin and its bytes."""
-    from ..ops import dead_letters
+    from ..inspect import dead_letters
 
     if raw and as_json:
         raise SetupError("Give --raw or --json, and not both.")
@@ -159,7 +159,7 @@ async def redrive(
 
     Redriving twice applies once. Exits 1 if any was skipped.
     """
-    from ..ops import dead_letters
+    from ..inspect import dead_letters
 
     if every == bool(places) or (places and any(given is not None for given in (session, code, letter_type, since))):
         raise SetupError("Name the dead letters, or give --all with any of --session, --code, --type and --since.")

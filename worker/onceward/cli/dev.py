@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.text import Text
 
 from ..child import child
-from ..core.waiting import within
-from ..ops.logs import printable
+from ..runtime.signals import within
+from ..telemetry.logs import printable
 from .base import CANNOT_RUN, AppArgument, cli
 from .interrupts import until_interrupted
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from onceward_contracts.problem import WireError
 from onceward_contracts.wire import Answer
 
-from ..ops.logs import printable
+from ..telemetry.logs import printable
 
 Listed = TypeVar("Listed")
 

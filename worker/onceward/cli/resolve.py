@@ -52,7 +52,7 @@ async def resolve(
     as_json: JsonOption = False,
 ) -> int:
     """Decide a command that is in doubt. The decision is final. Exits 3 while it waits for a lease holder."""
-    from ..ops import queries, resolving
+    from ..inspect import queries, resolving
 
     if applied == not_applied:
         raise SetupError("Give one of --applied and --not-applied.")
@@ -89,7 +89,7 @@ async def release(
     as_json: JsonOption = False,
 ) -> int:
     """Free a held session. What its failed on_settled hook would have done is skipped for good."""
-    from ..ops import queries, resolving
+    from ..inspect import queries, resolving
 
     if every == (session is not None):
         raise SetupError("Give a SESSION, or --all.")
@@ -117,7 +117,7 @@ def _user() -> str:
 async def _carry_out(
     journal: "Journal", requests: Sequence["Request"], wait: float, dry_run: bool, as_json: bool
 ) -> int:
-    from ..ops import resolving
+    from ..inspect import resolving
 
     with output.progress("Deciding", len(requests)) as advance:
         resolutions = await resolving.resolve(journal, requests, wait_seconds=wait, dry_run=dry_run, advance=advance)

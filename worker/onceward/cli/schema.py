@@ -33,7 +33,7 @@ async def schema(
     ] = None,
 ) -> None:
     """Print JSON Schema for the app's records and each kind's payload. It needs no server."""
-    from ..ops.contracts import Catalog, asyncapi_document
+    from ..inspect.schemas import Catalog, asyncapi_document
 
     if asyncapi and record:
         raise SetupError("An AsyncAPI document describes every record, so leave --record out.")

@@ -80,7 +80,7 @@ async def send(
 async def _send_one(
     settings: Settings, name: str, record: dict[str, Any], pin: bool, wait: float | None, as_json: bool
 ) -> int:
-    from ..client import Client
+    from ..client.client import Client
 
     names = (record.pop("session_id"), record.pop("command_kind"))
     async with Client(name, settings) as client:
@@ -142,7 +142,7 @@ def _check_file(file: Path, spool: IO[bytes]) -> command_file.Checked:
 
 async def send_spooled(settings: Settings, name: str, spool: IO[bytes], total: int) -> None:
     """Send a file of valid commands, one a line. If it stops halfway, it says how far it came."""
-    from ..client import Client
+    from ..client.client import Client
 
     spool.seek(0)
     sent = 0

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..ops import logs
 from ..settings import Settings
+from ..telemetry import logs
 from .base import AppArgument, command, load_app
 from .stopping import stop_request
 

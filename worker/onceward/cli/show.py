@@ -30,7 +30,7 @@ from .status import print_gates, print_held
 if TYPE_CHECKING:
     from onceward_journal import Journal
 
-    from ..ops.queries import CommandView, Timeline
+    from ..inspect.queries import CommandView, Timeline
 
 _UNKNOWN = "It may still be in Kafka, or have been rejected (see `dead-letters`), or be past the dedupe window."
 
@@ -46,7 +46,7 @@ async def show(
     as_json: JsonOption = False,
 ) -> int:
     """A session with its latest commands, or one command's timeline. Exits 1 if the journal has no such thing."""
-    from ..ops import queries
+    from ..inspect import queries
 
     session_id = read_id("session_id", session, quoted)
     command_id = read_optional_id("command_id", command_id, quoted)
@@ -64,7 +64,7 @@ async def show(
 
 
 async def _show_session(journal: "Journal", session_id: str, limit: int, as_json: bool) -> int:
-    from ..ops import queries
+    from ..inspect import queries
 
     view = await queries.session(journal, session_id)
     if view is None:
@@ -157,7 +157,7 @@ async def commands(
     as_json: JsonOption = False,
 ) -> None:
     """Settled commands, the latest first."""
-    from ..ops import queries
+    from ..inspect import queries
 
     async with journal_of(settings, name) as journal:
         found = await queries.commands(
@@ -182,7 +182,7 @@ async def search(
     as_json: JsonOption = False,
 ) -> int:
     """Find a session or a command by one of its ids. Exits 1 if there is none."""
-    from ..ops import queries
+    from ..inspect import queries
 
     async with journal_of(settings, name) as journal:
         found = await queries.search(journal, read_id("TEXT", text, quoted), limit)

@@ -23,13 +23,13 @@ from .output import shown_id, shown_time
 if TYPE_CHECKING:
     from onceward_journal import Journal
 
-    from ..ops.queries import CommandView, Held, OpenGate, Overview, PartitionView
+    from ..inspect.queries import CommandView, Held, OpenGate, Overview, PartitionView
 
 
 @command("status")
 async def status(settings: Settings, name: NameArgument, as_json: JsonOption = False) -> int:
     """Who holds each partition, its lag, and what is owed. Exits 1 if something needs an operator."""
-    from ..ops import queries
+    from ..inspect import queries
 
     async with journal_of(settings, name) as journal:
         lag, faults = None, []
@@ -107,7 +107,7 @@ async def doubts(
     as_json: JsonOption = False,
 ) -> None:
     """The commands whose outcome nobody knows, oldest first."""
-    from ..ops import queries
+    from ..inspect import queries
 
     session_id, before_ms = read_optional_id("session_id", session, quoted), read_time_ms("--before", before)
     async with journal_of(settings, name) as journal:
@@ -136,7 +136,7 @@ def _print_doubts(shown: Sequence["CommandView"]) -> None:
 @command("held")
 async def held(settings: Settings, name: NameArgument, limit: LimitOption = 100, as_json: JsonOption = False) -> None:
     """The sessions that wait for a failed on_settled hook, or for state that could not be saved."""
-    from ..ops import queries
+    from ..inspect import queries
 
     async with journal_of(settings, name) as journal:
         found = await queries.held(journal, limit=limit + 1)
@@ -164,7 +164,7 @@ def print_held(holds: Sequence["Held"]) -> None:
 @command("gates")
 async def gates(settings: Settings, name: NameArgument, limit: LimitOption = 100, as_json: JsonOption = False) -> None:
     """The gates at which turns wait for an answer, oldest first."""
-    from ..ops import queries
+    from ..inspect import queries
 
     async with journal_of(settings, name) as journal:
         found = await queries.gates(journal, limit=limit + 1)

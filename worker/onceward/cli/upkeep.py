@@ -146,7 +146,7 @@ async def doctor(
     as_json: JsonOption = False,
 ) -> int:
     """Check the connections, and the settings that the promises rest on. Exits 1 if one cannot hold."""
-    from ..ops.doctor import examine
+    from ..inspect.doctor import examine
 
     findings = await examine(name, settings)
     if as_json:

@@ -13,7 +13,7 @@ async def verify(settings: Settings, name: NameArgument, as_json: JsonOption = F
     """Audit the journal by the protocol's rules. It only reads, so workers may go on. Exits 1 on a breach."""
     from onceward_journal import audit
 
-    from ..ops.verify import verify
+    from ..inspect.verify import verify
 
     async with journal_of(settings, name) as journal:
         total = 2 * await audit.command_count(journal) if sys.stderr.isatty() else None

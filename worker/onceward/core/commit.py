@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from onceward_contracts.session import Batch
 
+from ..runtime.signals import Signal
 from .ports import Span
-from .waiting import Signal
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -90,7 +90,7 @@ class Committer:
         engine = self._engine
         batches = list(sealed.values())
         began = engine.clock.monotonic()
-        lost = await engine.vitals.persist("committing", engine.journal.commit, batches, engine.clock.now_ms())
+        lost = await engine.health.persist("committing", engine.journal.commit, batches, engine.clock.now_ms())
         for tenure, batch in sealed.items():
             if tenure.partition in lost:
                 tenure.lose()

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from onceward_contracts.records import DOUBT, HOLD, RETRY, TIMER, Debt, Message, Timer, unpack
 from onceward_contracts.session import Batch
 
+from ..runtime.signals import Signal, within
 from . import doubts, recovery
 from .program import Collector
-from .waiting import Signal, within
 
 if TYPE_CHECKING:
     from .lane import Lane

@@ -13,12 +13,12 @@ from onceward_contracts.rules import writing
 from onceward_contracts.rules.attempts import Ending
 from onceward_contracts.wire import decode_command
 
-from ..context import Context
+from ..api.context import Context
+from ..runtime.backoff import backoff_seconds
 from . import settlement
 from .delivery import Cell, Delivery
 from .invoker import Raised
 from .program import Handler
-from .retrying import backoff_seconds
 
 if TYPE_CHECKING:
     from .lane import Lane

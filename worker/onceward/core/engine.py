@@ -10,15 +10,15 @@ from onceward_journal import Journal
 from onceward_journal.driver import TRANSACTIONS_MAX
 
 from ..errors import SetupError
+from ..runtime.health import Health
+from ..runtime.slots import Slots
 from .commit import Committer
 from .invoker import Invoker
 from .loader import Loader
 from .outbox import Publisher
 from .ports import Broker, Clock, Observer, Tuning
 from .program import Program
-from .retrying import Vitals
 from .throttle import Throttle
-from .waiting import Slots
 
 if TYPE_CHECKING:
     from .tenure import Tenure
@@ -36,7 +36,7 @@ class Engine:
         tuning: Tuning,
         clock: Clock | None = None,
         observer: Observer | None = None,
-        vitals: Vitals | None = None,
+        health: Health | None = None,
         runs_handlers: bool = True,
     ) -> None:
         for handler in program.handlers.values():
@@ -49,7 +49,7 @@ class Engine:
         self.tuning = tuning
         self.clock = clock = clock or Clock()
         self.observer = observer or Observer()
-        self.vitals = vitals or Vitals(clock.monotonic)
+        self.health = health or Health(clock.monotonic)
         self.runs_handlers = runs_handlers
         # As the app's lifespan left it. Every task starts from this, whoever starts it.
         self.context = contextvars.copy_context()

@@ -12,12 +12,12 @@ from onceward_contracts.records import Attempt
 from onceward_contracts.rules import attempts, writing
 from onceward_journal.errors import TransactionConflictError
 
-from ..context import Context
+from ..api.context import Context
+from ..runtime.backoff import backoff_seconds
 from . import settlement, transactions
 from .delivery import Delivery
 from .invoker import Raised
 from .program import Handler
-from .retrying import backoff_seconds
 from .throttle import Throttle
 
 if TYPE_CHECKING:

@@ -41,7 +41,7 @@ class Intake:
         tenure = self._tenure
         partition = tenure.partition
         try:
-            self.position = await tenure.engine.vitals.persist("finding offsets", broker.open_partition, partition)
+            self.position = await tenure.engine.health.persist("finding offsets", broker.open_partition, partition)
             loading = None
             while True:
                 await tenure.changed.until(self._has_room)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from onceward_contracts.endings import HandlerTimedOutError
 
-from .isolation import awaited_in, own_context
+from ..runtime.contexts import awaited_in, own_context
 from .program import Callee
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from onceward_journal import JournalUnavailableError
 from onceward_journal.store import Lease
 
 from ..errors import WrongJournalError
+from ..runtime.signals import Signal, within
 from . import doubts
 from .engine import Engine
 from .tenure import Tenure
-from .waiting import Signal, within
 
 log = logging.getLogger("onceward")
 
@@ -69,7 +69,7 @@ class Keeper:
                 tenure.lose()
                 del engine.tenures[partition]
                 self._requests.pop(tenure, None)
-            release = engine.vitals.persist("releasing", engine.journal.release, partition, tenure.epoch)
+            release = engine.health.persist("releasing", engine.journal.release, partition, tenure.epoch)
             await within(RELEASE_SECONDS, release)
             log.info("Partition %d is no longer held under epoch %d.", partition, tenure.epoch)
             return True
@@ -83,7 +83,7 @@ class Keeper:
     async def run(self) -> None:
         engine = self._engine
         while True:
-            await engine.vitals.persist("renewing leases", self._renew)
+            await engine.health.persist("renewing leases", self._renew)
             await asyncio.sleep(min(1, engine.tuning.lease_seconds / 5))
 
     async def _renew(self) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onceward_contracts.session import Session
 
-from .waiting import Signal
+from ..runtime.signals import Signal
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -49,7 +49,7 @@ class Loader:
                     group.append(wish)
                     keys += wish.keys
                     claims += wish.claims
-            loaded = await self._engine.vitals.persist("loading", self._read, keys, claims)
+            loaded = await self._engine.health.persist("loading", self._read, keys, claims)
             for wish in group:
                 if not wish.granted.cancelled():
                     wish.granted.set_result(loaded)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from onceward_contracts.records import Message
 from onceward_journal.store import OutboxRow
 
+from ..runtime.signals import Signal
 from .ports import Span
-from .waiting import Signal
 
 if TYPE_CHECKING:
     from .engine import Engine
@@ -45,7 +45,7 @@ class Publisher:
                     group.append(entry)
                     messages += row.messages
                     size += row.size
-            await engine.vitals.persist("publishing", engine.broker.publish, messages)
+            await engine.health.persist("publishing", engine.broker.publish, messages)
             for outbox, row, spans in group:
                 outbox.acknowledge(row)
                 for span in spans:

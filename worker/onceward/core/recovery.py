@@ -11,9 +11,9 @@ from onceward_contracts.records import ATTEMPT, RETRY, Attempt, Basis, Debt, unp
 from onceward_contracts.rules import attempts, writing
 from onceward_contracts.wire import decode_command
 
+from ..runtime.slots import Slots
 from . import doubts, execution, settlement
 from .program import Handler
-from .waiting import Slots
 
 if TYPE_CHECKING:
     from .lane import Lane

@@ -28,7 +28,7 @@ async def run(engine: "Engine", broker: Broker, dedupe_seconds: float) -> None:
     while True:
         await asyncio.sleep(min(ROUND_SECONDS_MAX, dedupe_seconds / 2))
         now_ms = engine.clock.now_ms()
-        oldest = await engine.vitals.persist("finding the oldest record", broker.oldest_record_ms)
+        oldest = await engine.health.persist("finding the oldest record", broker.oldest_record_ms)
         before_ms = horizon_ms(oldest, now_ms, dedupe_seconds)
         tenures = list(engine.tenures.values())
         while tenures:
@@ -41,7 +41,7 @@ async def run(engine: "Engine", broker: Broker, dedupe_seconds: float) -> None:
 async def _walk_sessions(engine: "Engine", after: bytes, before_ms: int) -> bytes:
     """Remove idle sessions that no forgotten command has led to. Returns where the next round goes on."""
     for _ in range(SESSION_STEPS_PER_ROUND if engine.tenures else 0):
-        idle, after = await engine.vitals.persist(
+        idle, after = await engine.health.persist(
             "reading the journal", expiry.idle_sessions, engine.journal, after, before_ms, SESSIONS_PER_STEP
         )
         steps = [

@@ -19,12 +19,12 @@ from onceward_contracts.rules.modes import MODES
 from onceward_contracts.session import Changes
 from onceward_contracts.wire import Answer, decode_command
 
-from ..context import UNSAVABLE, Context
+from ..api.context import UNSAVABLE, Context
+from ..runtime.backoff import backoff_seconds
 from .commit import Commit
 from .delivery import Delivery
 from .invoker import Raised
 from .program import Callee
-from .retrying import backoff_seconds
 
 if TYPE_CHECKING:
     from .lane import Lane

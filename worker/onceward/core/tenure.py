@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 from onceward_contracts.records import pack
 from onceward_journal.store import Grant, OutboxRow
 
+from ..runtime.signals import Signal, within
 from .commit import Commit
 from .debts import Sweeper
 from .engine import Engine
 from .intake import Intake
 from .outbox import Outbox
 from .residents import Residents
-from .waiting import Signal, within
 
 log = logging.getLogger("onceward")
 Result = TypeVar("Result")
@@ -69,7 +69,7 @@ class Tenure:
         return task
 
     async def read(self, call: Callable[..., Awaitable[Result]], *arguments: Any) -> Result:
-        return await self.engine.vitals.persist("reading the journal", call, *arguments)
+        return await self.engine.health.persist("reading the journal", call, *arguments)
 
     def extend(self, valid_until: float) -> None:
         self.valid_until = valid_until

@@ -4,9 +4,10 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 
+from ..runtime.backoff import backoff_seconds
+from ..runtime.signals import Signal, within
+from ..runtime.slots import Slots
 from .program import Handler
-from .retrying import backoff_seconds
-from .waiting import Signal, Slots, within
 
 log = logging.getLogger("onceward")
 

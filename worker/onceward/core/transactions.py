@@ -11,7 +11,7 @@ from onceward_journal import JournalUnavailableError
 from onceward_journal.driver import Transaction, Writes
 from onceward_journal.errors import TransactionConflictError
 
-from ..context import Context
+from ..api.context import Context
 from . import settlement
 from .commit import Commit
 from .delivery import Delivery

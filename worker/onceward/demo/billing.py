@@ -9,8 +9,8 @@ import aiohttp
 
 from onceward_contracts.invocation import Applied, NotApplied
 
+from ..api.context import Context
 from ..app import App
-from ..context import Context
 
 bank: aiohttp.ClientSession
 

@@ -12,9 +12,9 @@ from onceward_contracts.problem import OncewardError
 from onceward_journal import Journal, open_journal
 from onceward_journal.postgres import PostgresDriver
 
-from ..core.waiting import within
 from ..kafka import embedded, topics
 from ..kafka.connection import Connection
+from ..runtime.signals import within
 from ..settings import Settings
 
 LEASE_SECONDS = 3

@@ -12,11 +12,11 @@ from onceward_contracts.problem import OncewardError
 from onceward_contracts.wire import Answer, Source
 
 from ..child import child
-from ..client import Client
-from ..core.retrying import Vitals
-from ..core.waiting import within
+from ..client.client import Client
 from ..kafka.connection import Connection
 from ..kafka.reader import Reader
+from ..runtime.health import Health
+from ..runtime.signals import within
 from ..settings import Settings
 from .audit import Audit
 from .bank import Bank
@@ -133,13 +133,13 @@ class Story:
         await self._until("some deliveries got no answer", lambda: not self._unanswered)
 
     async def _until(self, complaint: str, condition: Callable[[], bool]) -> None:
-        vitals = Vitals(time.monotonic)
+        health = Health(time.monotonic)
 
         async def follow() -> None:
             while not condition():
                 if self.worker.returncode is not None:
                     raise self._stuck(f"a worker exited with status {self.worker.returncode}")
-                await vitals.persist("reading answers", self._read_answers)
+                await health.persist("reading answers", self._read_answers)
 
         if not await within(PATIENCE_SECONDS, follow()):
             raise self._stuck(f"{complaint} within {PATIENCE_SECONDS} seconds")

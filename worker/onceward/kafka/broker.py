@@ -9,7 +9,7 @@ from onceward_contracts.records import Message
 from onceward_contracts.wire import Announcement
 
 from ..core.ports import Member
-from ..core.retrying import Vitals
+from ..runtime.health import Health
 from ..settings import Settings
 from . import survey, topics
 from .announcements import Announcements
@@ -30,7 +30,7 @@ class KafkaBroker:
 
     spawn: Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
-    def __init__(self, app: str, settings: Settings, vitals: Vitals, source: str | None = None) -> None:
+    def __init__(self, app: str, settings: Settings, health: Health, source: str | None = None) -> None:
         self._settings = settings
         self.connection = connection = Connection(settings)
         self.topics = settings.topics(app)
@@ -38,10 +38,10 @@ class KafkaBroker:
         self.producer = Producer(connection, self.topics)
         self.commands = Reader(connection, self.topics["commands"], FETCH_WAIT_MS, bare=True)
         self._source = source
-        self._fetcher = Fetcher(self.commands, vitals)
+        self._fetcher = Fetcher(self.commands, health)
         self._announcements = Announcements(connection, self.topics["leases"])
         self._membership = Membership(
-            connection, self.topics["commands"], self.group, settings.tuning().session_seconds, vitals
+            connection, self.topics["commands"], self.group, settings.tuning().session_seconds, health
         )
         self._joined: asyncio.Task[None] | None = None
 

@@ -10,8 +10,8 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from ..core.retrying import Vitals
-from ..core.waiting import Signal
+from ..runtime.health import Health
+from ..runtime.signals import Signal
 from .connection import Connection
 from .listener import IDLE_SECONDS
 from .reader import Reader
@@ -44,11 +44,11 @@ class _Tail:
         self.task = asyncio.create_task(self._follow())
 
     async def _follow(self) -> None:
-        reader, vitals = self._reader, Vitals(time.monotonic)
+        reader, health = self._reader, Health(time.monotonic)
         used_at = time.monotonic()
         try:
             while self.inboxes or time.monotonic() < used_at + IDLE_SECONDS:
-                self._hand_over((await vitals.persist(_ACTIVITY, reader.read)).get(self._partition, ()))
+                self._hand_over((await health.persist(_ACTIVITY, reader.read)).get(self._partition, ()))
                 self.position = reader.positions[self._partition]
                 used_at = time.monotonic() if self.inboxes else used_at
         except Exception as error:
@@ -78,7 +78,7 @@ class Feed:
     def __init__(self, connection: Connection, topic: str) -> None:
         self._connection = connection
         self._topic = topic
-        self._vitals = Vitals(time.monotonic)
+        self._health = Health(time.monotonic)
         # Asked only where partitions begin and end.
         self._offsets = Reader(connection, topic)
         self._tails: dict[int, _Tail] = {}
@@ -87,7 +87,7 @@ class Feed:
 
     async def follow(self, partition: int, key: bytes, since_ms: int | None) -> AsyncGenerator[bytes, None]:
         """The values under `key`, in order, from the partition's start or from a time, until the feed is closed."""
-        offset = await self._vitals.persist(_ACTIVITY, self._start, partition, since_ms)
+        offset = await self._health.persist(_ACTIVITY, self._start, partition, since_ms)
         while tail := await self._tail(partition):
             inbox = _Inbox()
             inboxes = tail.inboxes.setdefault(key, [])
@@ -131,7 +131,7 @@ class Feed:
             if (tail := self._tails.get(partition)) and not tail.is_over:
                 return tail
             if end is None:
-                end = await self._vitals.persist(_ACTIVITY, self._end, partition)
+                end = await self._health.persist(_ACTIVITY, self._end, partition)
             else:
                 self._tails[partition] = _Tail(Reader(self._connection, self._topic), partition, end)
         return None
@@ -142,7 +142,7 @@ class Feed:
         self._catching_up.add(reader)
         try:
             while reader.positions[partition] < end and not self._is_closed:
-                for record in (await self._vitals.persist(_ACTIVITY, reader.read)).get(partition, ()):
+                for record in (await self._health.persist(_ACTIVITY, reader.read)).get(partition, ()):
                     if record.key == key and record.offset < end:
                         yield record.value
         finally:

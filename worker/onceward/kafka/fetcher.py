@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..core.retrying import Vitals
+from ..runtime.health import Health
 from .reader import Reader
 
 RECORDS_PER_POLL = 1000
@@ -15,9 +15,9 @@ Fetched = tuple[Sequence[Any], int]
 
 
 class Fetcher:
-    def __init__(self, reader: Reader, vitals: Vitals) -> None:
+    def __init__(self, reader: Reader, health: Health) -> None:
         self._reader = reader
-        self._vitals = vitals
+        self._health = health
         self._asking: dict[int, asyncio.Future[Fetched]] = {}
         self._poll: asyncio.Timeout | None = None
 
@@ -34,7 +34,7 @@ class Fetcher:
 
     async def run(self) -> None:
         while True:
-            await self._vitals.persist("fetching", self._serve)
+            await self._health.persist("fetching", self._serve)
 
     def _waiting(self) -> list[int]:
         return [partition for partition, asked in self._asking.items() if not asked.done()]
@@ -46,7 +46,7 @@ class Fetcher:
     async def _serve(self) -> None:
         reader = self._reader
         await reader.prepare(self._waiting())
-        self._vitals.report(f"reading {reader.topic}", self._damage())
+        self._health.report(f"reading {reader.topic}", self._damage())
         moved: dict[int, Sequence[Any]] = {}
         try:
             with suppress(TimeoutError):

@@ -9,7 +9,7 @@ from typing import Any
 from onceward_contracts import jsontext
 from onceward_contracts.wire import Answer
 
-from ..core.retrying import Vitals
+from ..runtime.health import Health
 from .connection import METADATA_SECONDS, Connection
 from .reader import Reader
 
@@ -51,17 +51,17 @@ class Listener:
                 self._following = asyncio.create_task(self._follow())
 
     async def _follow(self) -> None:
-        reader, vitals = self._reader, Vitals(time.monotonic)
+        reader, health = self._reader, Health(time.monotonic)
         counted_at = time.monotonic()
         try:
             while self._waiting or time.monotonic() < self._used_at + IDLE_SECONDS:
-                for records in (await vitals.persist("reading answers", reader.read)).values():
+                for records in (await health.persist("reading answers", reader.read)).values():
                     for record in records:
                         if record.key in self._waiting:
                             self._hand_over(record)
                 if time.monotonic() > counted_at + METADATA_SECONDS / 3:
                     counted_at = time.monotonic()
-                    await vitals.persist("reading answers", reader.include_new_partitions)
+                    await health.persist("reading answers", reader.include_new_partitions)
         except Exception as error:
             for of_session in self._waiting.values():
                 for of_command in of_session.values():

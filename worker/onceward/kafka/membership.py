@@ -15,8 +15,8 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 
 from ..core.ports import Member
-from ..core.retrying import Vitals
 from ..errors import BrokerError, BrokerUnavailableError
+from ..runtime.health import Health
 from .connection import Connection
 from .internals import discard, has_died
 
@@ -47,14 +47,14 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         topic: str,
         group: str,
         session_seconds: float,
-        vitals: Vitals,
+        health: Health,
         activity: str = "keeping in the group",
     ) -> None:
         self._connection = connection
         self._topic = topic
         self._group = group
         self._session_seconds = session_seconds
-        self._vitals = vitals
+        self._health = health
         self._activity = activity
         self._assignor = _own_assignor()
         self._consumer: Any = None
@@ -67,7 +67,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._member = member
         try:
             while True:
-                await self._vitals.persist(self._activity, self._poll)
+                await self._health.persist(self._activity, self._poll)
         finally:
             await self._close()
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from aiokafka import errors
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from ..core.retrying import Vitals
+from ..runtime.health import Health
 from . import topics
 from .connection import METADATA_SECONDS, Connection
 from .reader import Reader
@@ -91,15 +91,15 @@ async def _up_to(reader: Reader, ends: Mapping[int, int]) -> AsyncGenerator[Any,
 
 
 async def _followed(reader: Reader) -> AsyncGenerator[Any, None]:
-    vitals, counted_at = Vitals(time.monotonic), time.monotonic()
+    health, counted_at = Health(time.monotonic), time.monotonic()
     doing = f"reading {reader.topic}"
     while True:
-        for fetched in (await vitals.persist(doing, reader.read)).values():
+        for fetched in (await health.persist(doing, reader.read)).values():
             for record in fetched:
                 yield record
         if time.monotonic() > counted_at + METADATA_SECONDS:
             counted_at = time.monotonic()
-            await vitals.persist(doing, reader.include_new_partitions)
+            await health.persist(doing, reader.include_new_partitions)
 
 
 async def oldest_record_ms(connection: Connection, names: Iterable[str]) -> int | None:

@@ -12,11 +12,11 @@ from onceward_contracts.records import Envelope, Message
 from onceward_contracts.rules import answers
 from onceward_contracts.wire import Source, encode_command
 
+from ..api.source import SourceRecord
 from ..core.intake import read_headers
 from ..core.invoker import Raised
-from ..core.isolation import awaited_in, own_context
 from ..core.program import Callee, Program
-from ..source import SourceRecord
+from ..runtime.contexts import awaited_in, own_context
 
 DECODE_SECONDS = 60
 

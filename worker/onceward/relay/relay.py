@@ -6,17 +6,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapp
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+from ..api.source import SourceRecord
 from ..app import App
 from ..core.engine import Engine
-from ..core.waiting import within
 from ..errors import BrokerError, SetupError
 from ..kafka import topics
 from ..kafka.broker import FETCH_WAIT_MS, KafkaBroker
 from ..kafka.membership import Membership
 from ..kafka.producer import Producer
 from ..kafka.reader import Reader
+from ..runtime.signals import within
 from ..settings import Settings, flag
-from ..source import SourceRecord
 from .adoption import adopt
 from .decoding import Decoded, Decoder
 from .progress import Cursor, Progress, Step
@@ -50,7 +50,7 @@ async def relaying(
     # Its own, so that a backlog being relayed does not stand in front of answers.
     producer = Producer(connection, broker.topics)
     membership = Membership(
-        connection, app.source, group, engine.tuning.session_seconds, engine.vitals, "keeping in the relay's group"
+        connection, app.source, group, engine.tuning.session_seconds, engine.health, "keeping in the relay's group"
     )
     relay = Relay(engine, Decoder(app.decoder, app.program), reader, producer, membership)
     async with relay.running(partial(adopt, engine.journal, connection, reader, settings.start_from), stop):
@@ -63,7 +63,7 @@ class Relay:
     ) -> None:
         self._topic = reader.topic
         self._engine = engine
-        self._vitals = engine.vitals
+        self._health = engine.health
         self._decoder = decoder
         self._reader = reader
         self._producer = producer
@@ -120,7 +120,7 @@ class Relay:
             await asyncio.sleep(POLL_SECONDS / 5)
         self._tasks += [asyncio.create_task(self._guarded(work)) for work in (self._keep_member, self._keep_committing)]
         while not self._stopping:
-            batches = await self._vitals.persist("reading the source", self._read)
+            batches = await self._health.persist("reading the source", self._read)
             decoded = {partition: await self._decode(records) for partition, records in batches.items()}
             await self._carry_out(self._progress.plan(decoded, self._reader.positions, engine.clock.monotonic()))
             await self._probe_held()
@@ -137,7 +137,7 @@ class Relay:
 
     async def _keep_committing(self) -> None:
         while not self._stopping:
-            await self._vitals.persist("committing source offsets", lambda: self._membership.commit(self.offsets()))
+            await self._health.persist("committing source offsets", lambda: self._membership.commit(self.offsets()))
             await asyncio.sleep(1)
 
     async def _read(self) -> dict[int, list[SourceRecord]]:
@@ -182,15 +182,15 @@ class Relay:
 
     async def _decode(self, records: Sequence[SourceRecord]) -> list[Decoded]:
         # A decoder that never returns shows as a stall.
-        self._vitals.beat(_DECODING)
+        self._health.beat(_DECODING)
         try:
             return await self._decoder.decode(records)
         finally:
-            self._vitals.rest(_DECODING)
+            self._health.rest(_DECODING)
 
     async def _carry_out(self, step: Step) -> None:
         if messages := [message for each in step.passed for message in each.messages]:
-            await self._vitals.persist("relaying the source", self._producer.publish, messages)
+            await self._health.persist("relaying the source", self._producer.publish, messages)
         for each in step.passed:
             if each.failure is not None:
                 log.error("%s is rejected.", _place(each.record), exc_info=each.failure)
@@ -204,12 +204,12 @@ class Relay:
         """What failed may be something that the decoder needs, so a held run's first record is tried again."""
         held = [cursor.held for cursor in self._progress.cursors.values() if cursor.held is not None]
         if not held:
-            self._vitals.report(_DECODING, None)
+            self._health.report(_DECODING, None)
             return
-        if _DECODING not in self._vitals.outages:
+        if _DECODING not in self._health.outages:
             log.error("%s begins a run of failures.", _place(held[0].record), exc_info=held[0].failure)
         finding = f"Records from {_place(held[0].record)} on are held until the decoder works again."
-        self._vitals.report(_DECODING, SetupError(finding))
+        self._health.report(_DECODING, SetupError(finding))
         if (now := self._engine.clock.monotonic()) >= self._probe_at:
             self._probe_at = now + PROBE_SECONDS
             step = Step()

@@ -12,8 +12,8 @@ from onceward_contracts.records import Message, Topic
 from onceward_contracts.wire import Announcement
 
 from ..core.ports import Clock, Member
-from ..core.waiting import Signal
 from ..errors import BrokerUnavailableError
+from ..runtime.signals import Signal
 from .link import Link
 
 RECORDS_PER_FETCH = 500

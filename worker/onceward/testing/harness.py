@@ -11,11 +11,11 @@ from onceward_contracts.problem import quote
 from onceward_contracts.records import DOUBT, HOLD, Message
 from onceward_contracts.wire import Answer, CommandKeys, Event, Source, command_record, decode_command, encode_command
 
+from ..api.source import SourceRecord
 from ..app import App
 from ..errors import SetupError, StillPendingError
-from ..ops import queries, resolving
+from ..inspect import queries, resolving
 from ..relay.decoding import Decoder
-from ..source import SourceRecord
 from .broker import Stored
 from .runner import WAIT_SECONDS, Runner
 

@@ -9,9 +9,9 @@ from onceward_journal import Journal
 from ..core.engine import Engine
 from ..core.ports import Clock, Tuning
 from ..core.program import Program
-from ..core.recovery_consumer import LoneRecovery
 from ..core.tenure import Tenure
-from ..core.worker import Worker
+from ..roles.recover import LoneRecovery
+from ..roles.worker import Worker
 from .broker import Connection
 
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, Self
 
+from ..api.context import Context
 from ..app import App
-from ..context import Context
 from ..core.ports import Clock, Tuning
 from ..core.program import Callee
 from ..errors import SetupError

@@ -16,8 +16,8 @@ from onceward_contracts.problem import choices, quote, suggest
 from onceward_contracts.records import Envelope
 from onceward_contracts.wire import Command, decode_with_digits
 
+from ..api.payloads import Shape
 from ..errors import SetupError
-from ..payloads import Shape
 
 # Together these leave the `gate_opened` event within the size of a record.
 GATE_DATA_BYTES_MAX = 700_000

@@ -10,7 +10,7 @@ from onceward_contracts.records import Debt, Envelope
 from onceward_contracts.rules.modes import MODES
 from onceward_contracts.wire import Command, decode_command
 
-from ..context import Context
+from ..api.context import Context
 from ..core.lane import Lane
 from ..core.program import Callee, Handler, Program
 from . import events, sends

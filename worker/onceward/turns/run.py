@@ -14,13 +14,13 @@ from onceward_contracts.rules.attempts import published
 from onceward_contracts.session import Changes
 from onceward_contracts.wire import decode_command
 
-from ..context import UNSAVABLE
+from ..api.context import UNSAVABLE
+from ..api.payloads.drawn import read_alike
 from ..core.invoker import Raised
-from ..core.isolation import own_context
 from ..core.lane import Lane
 from ..core.ports import Span
-from ..core.waiting import within
-from ..payloads.drawn import read_alike
+from ..runtime.contexts import own_context
+from ..runtime.signals import within
 from . import events
 from .declarations import Gate, GateHandler, Script, Step
 from .records import TURN, OpenGate, Work

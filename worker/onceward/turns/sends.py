@@ -7,7 +7,7 @@ from onceward_contracts import jsontext
 from onceward_contracts.records import Debt, pack, unpack
 from onceward_contracts.session import Changes, Session
 
-from ..context import FollowUp
+from ..api.context import FollowUp
 from .records import SENT
 
 Likeness = tuple[str, bytes]

@@ -17,9 +17,9 @@ from onceward_contracts.rules import answers
 from onceward_contracts.session import Changes
 from onceward_contracts.wire import Command, encode_command
 
-from ..context import FollowUp, Scope
+from ..api.context import FollowUp, Scope
 from ..core.lane import Lane
-from ..core.waiting import Signal
+from ..runtime.signals import Signal
 from . import events, sends
 from .errors import TurnOverError, UnmatchedSendError
 from .records import MEMORY_KEY, Work

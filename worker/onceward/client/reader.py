@@ -8,10 +8,10 @@ from uuid import UUID
 from onceward_contracts.members import text_id
 from onceward_journal import Journal, open_journal
 
-from ..per_loop import PerLoop
+from ..inspect import queries
+from ..inspect.queries import CommandView, OpenGate
+from ..runtime.per_loop import PerLoop
 from ..settings import Settings, check_app_name
-from . import queries
-from .queries import CommandView, OpenGate
 
 __all__ = ["CommandView", "OpenGate", "Reader"]
 

@@ -17,10 +17,10 @@ from onceward_contracts.errors import MalformedRecordError
 from onceward_contracts.problem import OncewardError, quote
 from onceward_journal import JournalError, JournalUnavailableError
 
-from ...errors import SetupError
-from ...kafka.lag import Lag
-from ...settings import Settings, check_app_name
-from .. import resolving
+from ..errors import SetupError
+from ..inspect import resolving
+from ..kafka.lag import Lag
+from ..settings import Settings, check_app_name
 from . import text
 from .access import VISIT_SECONDS, Access, Visit, is_from_another_site, is_same
 from .pages import LIMITS, PAGES, Question

@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 
 from onceward_contracts.records import BACKLOG
 
-from . import retention
-from .engine import Engine
-from .leases import POLL_SECONDS, RELEASE_SECONDS, Keeper
-from .ports import Broker
-from .recovery_consumer import RecoveryConsumer
-from .tenure import FLUSH_SECONDS, Tenure
-from .waiting import Signal, within
+from ..core import retention
+from ..core.engine import Engine
+from ..core.leases import POLL_SECONDS, RELEASE_SECONDS, Keeper
+from ..core.ports import Broker
+from ..core.tenure import FLUSH_SECONDS, Tenure
+from ..runtime.signals import Signal, within
+from .recover import RecoveryConsumer
 
 # How long a stopping worker stays in the group, so that quick partitions can commit their last offsets.
 LINGER_SECONDS = 1
@@ -70,7 +70,7 @@ class Worker:
         await self._consumer.start()
         engine.spawn(self._keeper.run())
         engine.spawn(self._take_assigned())
-        await engine.vitals.persist("joining the group", self._broker.join, self)
+        await engine.health.persist("joining the group", self._broker.join, self)
         if engine.tuning.dedupe_seconds is not None:
             engine.spawn(retention.run(engine, self._broker, engine.tuning.dedupe_seconds))
         while True:
@@ -81,7 +81,7 @@ class Worker:
         engine = self.engine
         asked_at = engine.clock.monotonic()
         parting = dict(self._parting_offsets)
-        if await engine.vitals.persist("committing offsets", lambda: self._broker.commit_offsets(self.offsets())):
+        if await engine.health.persist("committing offsets", lambda: self._broker.commit_offsets(self.offsets())):
             self._confirmed_at = max(self._confirmed_at, asked_at)
             self._parting_offsets = dict(self._parting_offsets.items() - parting.items())
 
@@ -90,7 +90,7 @@ class Worker:
         while True:
             wanted = self._assigned - keeper.engaged
             if wanted and self._is_member():
-                leases = await engine.vitals.persist("reading the journal", engine.journal.leases)
+                leases = await engine.health.persist("reading the journal", engine.journal.leases)
                 for partition in sorted(self._assigned - keeper.engaged) if self._is_member() else ():
                     lease = leases.get(partition)
                     if lease is None or lease.remaining_ms <= 0 or lease.holder == engine.holder:

@@ -11,15 +11,15 @@ from onceward_contracts import Provider, members
 from onceward_contracts.problem import quote
 from onceward_journal import open_journal
 
+from ..core.engine import Engine
+from ..core.leases import POLL_SECONDS, Keeper, new_holder
+from ..core.ports import Tuning
+from ..core.program import Program
+from ..core.tenure import Tenure
 from ..errors import SetupError
+from ..runtime.contexts import awaited_in
+from ..runtime.signals import within
 from .applier import DirectSession, Headless
-from .engine import Engine
-from .isolation import awaited_in
-from .leases import POLL_SECONDS, Keeper, new_holder
-from .ports import Tuning
-from .program import Program
-from .tenure import Tenure
-from .waiting import within
 
 
 @dataclass

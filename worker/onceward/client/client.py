@@ -13,7 +13,7 @@ from onceward_contracts import ValidationError, jsontext, members
 from onceward_contracts.records import Message
 from onceward_contracts.wire import Answer, Command, Event, Source, command_record, encode_command
 
-from .errors import (
+from ..errors import (
     BrokerUnavailableError,
     NotAppliedError,
     OutcomeUnknownError,
@@ -22,15 +22,15 @@ from .errors import (
     SetupError,
     StillPendingError,
 )
-from .kafka import spans, topics
-from .kafka.announcements import Announcements
-from .kafka.connection import Connection
-from .kafka.epochs import Epochs
-from .kafka.feed import Feed
-from .kafka.listener import Listener
-from .kafka.producer import Producer, partition_for
-from .per_loop import PerLoop
-from .settings import Settings
+from ..kafka import spans, topics
+from ..kafka.announcements import Announcements
+from ..kafka.connection import Connection
+from ..kafka.epochs import Epochs
+from ..kafka.feed import Feed
+from ..kafka.listener import Listener
+from ..kafka.producer import Producer, partition_for
+from ..runtime.per_loop import PerLoop
+from ..settings import Settings
 
 Id = str | UUID
 # Text stands for one block of the type "text".

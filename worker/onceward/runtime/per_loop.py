@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, TypeVar
 
-from .errors import SetupError
+from ..errors import SetupError
 
 Connections = TypeVar("Connections")
 Loop = asyncio.AbstractEventLoop

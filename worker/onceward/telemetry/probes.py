@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from ..core.retrying import Vitals
 from ..errors import SetupError
+from ..runtime.health import Health
 from ..settings import flag
 from . import metrics_prometheus
-from .telemetry import Telemetry
+from .setup import Telemetry
 
 log = logging.getLogger("onceward")
 
@@ -21,8 +21,8 @@ SILENCE_SECONDS = 10
 
 
 class Probes:
-    def __init__(self, vitals: Vitals, telemetry: Telemetry, stop: asyncio.Event) -> None:
-        self._vitals = vitals
+    def __init__(self, health: Health, telemetry: Telemetry, stop: asyncio.Event) -> None:
+        self._health = health
         self._telemetry = telemetry
         self._stop = stop
         # Set once there is a worker to ask.
@@ -44,13 +44,13 @@ class Probes:
             await runner.cleanup()
 
     async def _livez(self, request: web.Request) -> web.Response:
-        return _verdict([f"stalled: {activity}" for activity in self._vitals.stalled()])
+        return _verdict([f"stalled: {activity}" for activity in self._health.stalled()])
 
     async def _readyz(self, request: web.Request) -> web.Response:
         if self._stop.is_set():
             return _verdict(["draining"])
         # Only the activity is named: anyone may ask, and the log has the addresses and causes.
-        waiting = sorted({*self._vitals.outages, *self._vitals.quiet_for(SILENCE_SECONDS)})
+        waiting = sorted({*self._health.outages, *self._health.quiet_for(SILENCE_SECONDS)})
         return _verdict([*([] if self.has_started() else ["starting"]), *(f"waiting: {each}" for each in waiting)])
 
     async def _metrics(self, request: web.Request) -> web.Response:

@@ -11,7 +11,7 @@ from onceward_contracts import members
 from onceward_contracts.problem import choices, quote
 from onceward_journal import Journal
 
-from .. import queries
+from ..inspect import queries
 from . import charts
 from .sources import SAMPLE_SECONDS, LagWatch
 

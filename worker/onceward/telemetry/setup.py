@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..core.engine import Engine
 from ..core.ports import Observer
 from ..kafka.broker import KafkaBroker
-from . import telemetry_providers as providers
+from . import providers
 from .metrics import Metrics
 
 if TYPE_CHECKING:

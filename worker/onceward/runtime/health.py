@@ -1,4 +1,4 @@
-"""Backoff, and the signs of life that probes read."""
+"""Waits out outages, and keeps the signs of life that probes read."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -18,15 +18,7 @@ STALL_SECONDS = 90
 _OUTAGE_WAIT = tenacity.wait_exponential(0.05, max=1) + tenacity.wait_random(0, 0.1)
 
 
-def backoff_seconds(tries: int, first: float, longest: float) -> float:
-    """The wait after so many tries: doubling from `first`, with jitter, up to `longest`."""
-    state = tenacity.RetryCallState(tenacity.AsyncRetrying(), None, (), {})
-    state.attempt_number = tries
-    ceiling = tenacity.wait_exponential(first, max=longest)(state)
-    return tenacity.wait_random(ceiling * 0.75, ceiling)(state)
-
-
-class Vitals:
+class Health:
     """Which loops are at work and when each last moved, and which of them face an outage."""
 
     def __init__(self, monotonic: Callable[[], float]) -> None:

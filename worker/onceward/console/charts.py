@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from ..queries import Bucket
+from ..inspect.queries import Bucket
 from .text import clock, number
 
 WIDTH, HEIGHT = 600, 100

@@ -12,12 +12,12 @@ import orjson
 from onceward_contracts.records import Message
 from onceward_contracts.wire import Announcement
 
+from ..core.engine import Engine
+from ..core.leases import Keeper
+from ..core.ports import Broker
+from ..core.tenure import Tenure
 from ..errors import WrongJournalError
-from .engine import Engine
-from .leases import Keeper
-from .ports import Broker
-from .tenure import Tenure
-from .waiting import Signal, within
+from ..runtime.signals import Signal, within
 
 log = logging.getLogger("onceward")
 
@@ -40,7 +40,7 @@ class RecoveryConsumer:
 
     async def _listen(self) -> None:
         engine = self._engine
-        announcements = await engine.vitals.persist("reading the leases topic", self._broker.announcements)
+        announcements = await engine.health.persist("reading the leases topic", self._broker.announcements)
         if announcements:
             await self._check(announcements)
         for heard in announcements:
@@ -58,7 +58,7 @@ class RecoveryConsumer:
     async def _check(self, announcements: Sequence[Announcement]) -> None:
         engine = self._engine
         # Read after the announcements, so the journal can be behind them only if it has lost something.
-        leases = await engine.vitals.persist("reading the journal", engine.journal.leases)
+        leases = await engine.health.persist("reading the journal", engine.journal.leases)
         for heard in announcements:
             if heard.journal_id != engine.journal.id:
                 raise WrongJournalError(f"its id is {engine.journal.id}, and the group's is {heard.journal_id!r}")
@@ -77,7 +77,7 @@ class RecoveryConsumer:
         engine = self._engine
         news = Announcement(engine.journal.id, tenure.partition, tenure.epoch, engine.holder, tenure.durable_commits)
         message = Message("leases", b"%d" % tenure.partition, orjson.dumps(news), partition=0)
-        await engine.vitals.persist("announcing", self._broker.publish, [message])
+        await engine.health.persist("announcing", self._broker.publish, [message])
 
     async def _announce_progress(self, tenure: Tenure) -> None:
         """An epoch can last for months, so it alone would not give away last night's backup."""
@@ -140,10 +140,10 @@ class LoneRecovery:
         patience_ends = engine.clock.monotonic() + 2 * lease_seconds + 1
         passed: set[int] = set()
         while True:
-            unsettled = await engine.vitals.persist(
+            unsettled = await engine.health.persist(
                 "looking for work", engine.journal.unsettled_partitions, engine.clock.now_ms()
             )
-            leases = await engine.vitals.persist("looking for work", engine.journal.leases)
+            leases = await engine.health.persist("looking for work", engine.journal.leases)
             for partition in sorted(unsettled - self._keeper.engaged - passed):
                 if leases[partition].remaining_ms <= -lease_seconds * 1000:
                     self._keeper.engaged.add(partition)

@@ -14,7 +14,7 @@ from onceward_contracts.wire import Command, Headers
 from ..core.ports import Fate
 from ..kafka import spans
 from ..kafka.broker import KafkaBroker
-from .tracing_sampling import CarriedSpan, Gate, carried
+from .sampling import CarriedSpan, Gate, carried
 
 
 class Tracing:

@@ -12,8 +12,8 @@ from aiohttp import web
 
 from onceward_contracts.problem import quote
 
-from ...errors import SetupError
-from ...settings import flag
+from ..errors import SetupError
+from ..settings import flag
 
 TOKEN_CHARS_MIN = 16
 VISIT_SECONDS = 12 * 3600

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
-from ..logs import printable
+from ..telemetry.logs import printable
 
 JSON_CHARS_MAX = 200_000
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))

@@ -31,11 +31,11 @@ from onceward_contracts.records import DOUBT, RETRY, Attempt, Basis, Envelope, R
 from onceward_contracts.rules import admission, attempts, closing
 from onceward_contracts.wire import Command, encode_command
 
-from . import settlement
-from .delivery import Cell, Delivery
-from .lane import Lane
-from .ports import Fate
-from .tenure import Tenure
+from ..core import settlement
+from ..core.delivery import Cell, Delivery
+from ..core.lane import Lane
+from ..core.ports import Fate
+from ..core.tenure import Tenure
 
 Result = TypeVar("Result")
 

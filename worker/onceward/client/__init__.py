@@ -1,0 +1,1 @@
+"""What other programs use: `Client` to send, and `Reader` to look."""

@@ -1,1 +1,0 @@
-"""Watching and tending a running app: queries, audits, telemetry and probes."""

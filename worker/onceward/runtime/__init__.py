@@ -1,0 +1,1 @@
+"""Ways to wait, retry and stay apart, which know nothing of commands."""

@@ -1,0 +1,48 @@
+"""Waiting for a condition, or for a limited time."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+
+async def within(seconds: float | None, work: Awaitable[object]) -> bool:
+    """Whether `work` finished in time. If not, it is cancelled."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await work
+            return True
+    return False
+
+
+class Signal:
+    """Wakes those who wait for a condition, so that each can look at it again."""
+
+    __slots__ = ("_waiters",)
+
+    def __init__(self) -> None:
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def waiting(self) -> int:
+        return len(self._waiters)
+
+    def fire(self, count: int | None = None) -> None:
+        """Wake the first so many, or all."""
+        if waiters := self._waiters:
+            self._waiters = [] if count is None else waiters[count:]
+            for waiter in waiters[:count]:
+                if not waiter.done():
+                    waiter.set_result(None)
+
+    def next(self) -> "asyncio.Future[None]":
+        waiters = self._waiters
+        # Asking asyncio for the loop costs a system call.
+        loop = waiters[-1].get_loop() if waiters else asyncio.get_running_loop()
+        if waiters and waiters[-1].cancelled():
+            waiters.pop()
+        waiter = loop.create_future()
+        waiters.append(waiter)
+        return waiter
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self.next()
