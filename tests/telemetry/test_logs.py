@@ -10,7 +10,7 @@ from contextlib import suppress
 HOSTILE = "x\x1b[2J\r\n12:00:00 ERROR forged\x00\u202e\ud800é"
 SCRIPT = f"""
 import logging, sys
-from onceward.ops import logs
+from onceward.telemetry import logs
 logs.configure(*sys.argv[1:])
 log = logging.getLogger("shop")
 log.debug("Unseen.")
