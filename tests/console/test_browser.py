@@ -4,7 +4,7 @@ import json
 import shlex
 
 from onceward.console import sources
-from onceward.kafka.lag import Lag
+from onceward.kafka.group.lag import Lag
 from tests.console.story import MARKUP, ODD_COMMAND, ODD_SESSION, PRIVATE, TOKEN, answered, charge, console, shop
 from tests.rig import eventually
 from tests.servers.proxy import Proxy

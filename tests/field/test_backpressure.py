@@ -7,7 +7,7 @@ import pytest
 
 from onceward.core.intake import DELIVERY_BYTES
 from onceward.kafka.connection import Connection
-from onceward.kafka.fetcher import RECORDS_PER_POLL
+from onceward.kafka.follow.fetcher import RECORDS_PER_POLL
 from tests.chaos.scene import command
 from tests.rig import eventually
 

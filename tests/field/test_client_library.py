@@ -6,8 +6,8 @@ import gc
 import pytest
 from aiokafka import TopicPartition, errors
 
-from onceward.kafka import fetcher, reader
-from onceward.kafka.reader import Reader
+from onceward.kafka.follow import fetcher, reader
+from onceward.kafka.follow.reader import Reader
 from onceward.telemetry import logs
 from tests.chaos.scene import command
 from tests.rig import eventually

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from onceward.kafka import reader
+from onceward.kafka.follow import reader
 from tests.chaos.scene import command
 from tests.rig import eventually
 from tests.servers import Proxy

@@ -9,10 +9,11 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from confluent_kafka import Producer, TopicPartition
 
-from onceward.kafka import buffers, fetcher
+from onceward.kafka.adapter import buffers
 from onceward.kafka.connection import Connection
-from onceward.kafka.producer import partition_for
-from onceward.kafka.reader import Reader
+from onceward.kafka.follow import fetcher
+from onceward.kafka.follow.reader import Reader
+from onceward.kafka.produce import partition_for
 from onceward_contracts import wire
 from tests.chaos.scene import command
 

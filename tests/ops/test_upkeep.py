@@ -7,8 +7,8 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from onceward.inspect import doctor_rules as rules
-from onceward.kafka.lag import Position
-from onceward.kafka.survey import TopicFacts
+from onceward.kafka.group.lag import Position
+from onceward.kafka.topics import TopicFacts
 from onceward_contracts.wire import Announcement
 from onceward_journal import floors
 from tests.ops.site import until

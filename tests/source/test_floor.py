@@ -9,7 +9,7 @@ import pytest
 from onceward import App
 from onceward.errors import BrokerError, SetupError, WrongJournalError
 from onceward.kafka.connection import Connection
-from onceward.kafka.reader import Reader
+from onceward.kafka.follow.reader import Reader
 from onceward.relay.adoption import adopt
 from onceward.run import run_worker
 from onceward_journal import floors, open_journal

@@ -11,8 +11,8 @@ from onceward.errors import BrokerUnavailableError
 from onceward.inspect import dead_letters
 from onceward.kafka import embedded
 from onceward.kafka.connection import Connection
-from onceward.kafka.producer import Producer
-from onceward.kafka.reader import Reader
+from onceward.kafka.follow.reader import Reader
+from onceward.kafka.produce import Producer
 from onceward.relay.progress import HOLD_AFTER
 from tests.rig import eventually
 

@@ -6,8 +6,8 @@ import pytest
 
 from onceward import App
 from onceward.errors import SetupError
-from onceward.kafka.fetcher import Fetcher
-from onceward.kafka.membership import Membership
+from onceward.kafka.follow.fetcher import Fetcher
+from onceward.kafka.group.membership import Membership
 from onceward.run import run_worker
 from onceward.runtime import health
 from onceward.telemetry import probes

@@ -12,7 +12,7 @@ import pytest
 from opentelemetry import trace
 
 from onceward import App
-from onceward.kafka import feed
+from onceward.kafka.follow import feed
 from tests.rig import PATIENCE_SECONDS, ROOT
 from tests.turns.desk import Desk, data_of, names, say
 

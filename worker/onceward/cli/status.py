@@ -53,7 +53,7 @@ async def _lags(settings: Settings, journal: "Journal") -> tuple[dict[int, int],
     """Of each partition of the commands, and of each source topic as a whole."""
     from onceward_journal import floors, upkeep
 
-    from ..kafka.lag import Lag
+    from ..kafka.group.lag import Lag
 
     async with Lag(journal.app, settings) as gauge:
         lag = await gauge.read()

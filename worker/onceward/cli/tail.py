@@ -28,8 +28,8 @@ async def tail(
     as_json: JsonOption = False,
 ) -> None:
     """Print answers as they are published, one a line. It joins no group."""
-    from ..kafka import survey
     from ..kafka.connection import Connection
+    from ..kafka.follow import survey
 
     session_id, since_ms = read_optional_id("session_id", session, quoted), read_time_ms("--since", since)
     key = None if session_id is None else session_id.encode()

@@ -104,8 +104,8 @@ async def prune(
     from onceward_journal import upkeep
 
     from ..core.retention import horizon_ms
-    from ..kafka import survey
     from ..kafka.connection import Connection
+    from ..kafka.follow import survey
 
     if not dry_run:
         raise SetupError(

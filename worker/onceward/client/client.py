@@ -23,12 +23,12 @@ from ..errors import (
     StillPendingError,
 )
 from ..kafka import spans, topics
-from ..kafka.announcements import Announcements
 from ..kafka.connection import Connection
-from ..kafka.epochs import Epochs
-from ..kafka.feed import Feed
-from ..kafka.listener import Listener
-from ..kafka.producer import Producer, partition_for
+from ..kafka.follow.announcements import Announcements, Epochs
+from ..kafka.follow.feed import Feed
+from ..kafka.follow.reader import Reader, Record
+from ..kafka.follow.tail import Tail
+from ..kafka.produce import Producer, partition_for
 from ..runtime.per_loop import PerLoop
 from ..settings import Settings
 
@@ -49,7 +49,7 @@ class _Link(NamedTuple):
     """A client's connections on one event loop. Each connects when it is first used."""
 
     producer: Producer
-    answers: Listener
+    answers: Tail
     epochs: Epochs
     feed: Feed
 
@@ -82,7 +82,7 @@ class Client:
     @asynccontextmanager
     async def _linked(self) -> AsyncIterator[_Link]:
         connection, names = self._connection, self._topics
-        producer, answers = Producer(connection, names), Listener(connection, names["settlements"])
+        producer, answers = Producer(connection, names), Tail(Reader(connection, names["settlements"]), None, _answer)
         announcements, feed = Announcements(connection, names["leases"]), Feed(connection, names["events"])
         try:
             yield _Link(producer, answers, Epochs(announcements), feed)
@@ -136,12 +136,14 @@ class Client:
         link, record = await self._links.get(), command_record(session_id, command_id, kind, payload, wire_members)
         message, command = await self._message(link, record, pin, partition)
         with suppress(TimeoutError):
-            async with asyncio.timeout(timeout), link.answers.listen(message.key, command.command_id) as heard:
-                source = await self._send(link, message, command)
-                # Only the answer to this very delivery can say whether it was rejected.
-                while (answer := await heard.get()).source != source:
-                    pass
-                return _successful(answer)
+            async with asyncio.timeout(timeout):
+                await link.answers.start()
+                with link.answers.subscribe(message.key, command.command_id) as answers:
+                    source = await self._send(link, message, command)
+                    async for answer in answers:
+                        # Only the answer to this very delivery can say whether it was rejected.
+                        if answer.source == source:
+                            return _successful(answer)
         raise StillPendingError(command.session_id, command.command_id, timeout)
 
     async def create(self, session_id: Id, blocks: Blocks = (), *, command_id: Id, **options: Any) -> Answer:
@@ -187,7 +189,7 @@ class Client:
         if type(after) is not int:
             raise SetupError(f"after must be an event's sequence, which is a whole number, not {after!r}.")
         partition = partition_for(key, await link.producer.partitions("events"))
-        since_ms = None if since is None else max(0, int(since.timestamp() * 1000))
+        since_ms = 0 if since is None else max(0, int(since.timestamp() * 1000))
         async with aclosing(link.feed.follow(partition, key, since_ms)) as values:
             async for value in values:
                 try:
@@ -232,6 +234,11 @@ class Client:
 
 def _message(raw: bytes, command: Command, partition: int | None) -> Message:
     return Message("commands", command.session_id.encode(), raw, (), partition)
+
+
+def _answer(record: Record) -> tuple[str | None, Answer]:
+    answer = Answer.from_wire(jsontext.load(record.value or b""))
+    return answer.command_id, answer
 
 
 def _blocks(blocks: Blocks) -> Sequence[object] | None:

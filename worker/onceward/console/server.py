@@ -19,7 +19,7 @@ from onceward_journal import JournalError, JournalUnavailableError
 
 from ..errors import SetupError
 from ..inspect import resolving
-from ..kafka.lag import Lag
+from ..kafka.group.lag import Lag
 from ..settings import Settings, check_app_name
 from . import text
 from .access import VISIT_SECONDS, Access, Visit, is_from_another_site, is_same

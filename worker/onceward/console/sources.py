@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from onceward_contracts.problem import OncewardError
 from onceward_journal import Journal, JournalUnavailableError, driver_for, open_journal
 
-from ..kafka.lag import Lag
+from ..kafka.group.lag import Lag
 
 log = logging.getLogger("onceward")
 

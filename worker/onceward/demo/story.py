@@ -14,7 +14,7 @@ from onceward_contracts.wire import Answer, Source
 from ..child import child
 from ..client.client import Client
 from ..kafka.connection import Connection
-from ..kafka.reader import Reader
+from ..kafka.follow.reader import Reader
 from ..runtime.health import Health
 from ..runtime.signals import within
 from ..settings import Settings

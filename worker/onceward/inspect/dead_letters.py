@@ -11,8 +11,9 @@ from onceward_contracts.limits import ID_BYTES_MAX
 from onceward_contracts.problem import OncewardError
 
 from ..errors import SetupError
-from ..kafka import survey
 from ..kafka.connection import Connection
+from ..kafka.follow import survey
+from ..kafka.follow.reader import Record
 from ..settings import Settings
 
 Place = tuple[int, int]
@@ -66,7 +67,7 @@ async def read(
         raise SetupError(f"{topic} has no dead letter at offset {offset} of partition {partition}.")
 
 
-def _letter(record: Any) -> DeadLetter:
+def _letter(record: Record) -> DeadLetter:
     text = {name: value.decode(errors="replace") for name, value in record.headers if value is not None}
     return DeadLetter(
         record.partition,

@@ -5,10 +5,10 @@ import time
 from onceward_journal import Journal, JournalError, open_journal, upkeep, views
 
 from ..errors import BrokerError
-from ..kafka import survey
-from ..kafka.announcements import Announcements
 from ..kafka.connection import Connection
-from ..kafka.lag import Lag
+from ..kafka.follow.announcements import Announcements
+from ..kafka.group.lag import Lag
+from ..kafka.topics import describe
 from ..settings import Settings
 from . import doctor_rules as rules
 from .doctor_rules import Finding
@@ -44,7 +44,7 @@ async def _examine_broker(
     topics = settings.topics(app)
     await connection.check()
     findings.append(Finding("ok", "broker", f"{connection.address} answers."))
-    facts = await survey.describe(connection, topics.values())
+    facts = await describe(connection, topics.values())
     for role, name in topics.items():
         findings += rules.of_topic(role, name, facts.get(name))
     if topics["commands"] in facts:

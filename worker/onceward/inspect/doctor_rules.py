@@ -8,8 +8,8 @@ from onceward_contracts.limits import RECORD_BYTES_MAX
 from onceward_contracts.records import Topic
 from onceward_contracts.wire import Announcement
 
-from ..kafka.lag import Position
-from ..kafka.survey import TopicFacts
+from ..kafka.group.lag import Position
+from ..kafka.topics import TopicFacts
 
 CLOCK_SKEW_SECONDS_MAX = 5
 SHORT_RETENTION_HOURS = 24

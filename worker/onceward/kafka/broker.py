@@ -11,13 +11,14 @@ from onceward_contracts.wire import Announcement
 from ..core.ports import Member
 from ..runtime.health import Health
 from ..settings import Settings
-from . import survey, topics
-from .announcements import Announcements
+from . import topics
 from .connection import Connection
-from .fetcher import Fetched, Fetcher
-from .membership import Membership
-from .producer import Producer
-from .reader import Reader
+from .follow import survey
+from .follow.announcements import Announcements
+from .follow.fetcher import Fetched, Fetcher
+from .follow.reader import Reader
+from .group.membership import Membership
+from .produce import Producer
 
 log = logging.getLogger("onceward")
 

@@ -9,13 +9,11 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
-from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.conn import collect_hosts
 
 from ..errors import BrokerError, BrokerUnavailableError, SetupError
 from ..settings import Settings, flag
-from .internals import discard
-from .no_creation import forbid_topic_creation
+from .adapter.clients import brokers_known_to, discard, forbid_topic_creation
 
 REQUEST_SECONDS = 15
 CONNECT_SECONDS = 8
@@ -81,13 +79,9 @@ class Connection:
         for host, port, _ in collect_hosts(self.address):
             try:
                 async with asyncio.timeout(CONNECT_SECONDS):
-                    connection = await create_conn(host, port, client_id="onceward", **self._security)
-                    try:
-                        cluster = await connection.send(MetadataRequest([]))
-                    finally:
-                        connection.close()
+                    brokers = await brokers_known_to(host, port, client_id="onceward", **self._security)
                 # aiokafka takes a refusal of its token for success. The broker then answers once, with nothing.
-                if not cluster.brokers and "sasl_oauth_token_provider" in self._security:
+                if not brokers and "sasl_oauth_token_provider" in self._security:
                     raise errors.AuthenticationFailedError("the OAuth token was not accepted")
                 return
             except errors.IllegalSaslStateError:

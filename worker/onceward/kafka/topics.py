@@ -1,18 +1,19 @@
-"""The app's topics: what they should be, whether they exist, and their creation."""
+"""The app's topics: what they should be, what they are, and their creation."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from onceward_contracts.records import Topic
 
 from ..errors import BrokerError
+from .adapter.clients import discard
 from .connection import Connection
-from .internals import discard
 
 CONFIGS: dict[Topic, dict[str, str]] = {
     # Retention counts back from the oldest command, so its time must be the broker's own.
@@ -66,3 +67,41 @@ def _new_topic(topic: Topic, name: str, partitions: int) -> Any:
     # The broker's default, which aiokafka's constructor does not let through.
     new.replication_factor = -1
     return new
+
+
+class TopicFacts(NamedTuple):
+    partitions: int
+    # The fewest that any partition has.
+    replicas: int
+    in_sync: int
+    # `None` if the broker would not tell.
+    configs: dict[str, str] | None
+
+
+async def describe(connection: Connection, names: Collection[str]) -> dict[str, TopicFacts]:
+    """Those that exist. All are listed, since asking for one by name can create it."""
+    async with admin(connection) as client:
+        found = {each["topic"]: each["partitions"] for each in await client.describe_topics() if each["topic"] in names}
+        configs = await _configs(client, found) if found else {}
+    return {
+        name: TopicFacts(
+            len(partitions),
+            min((len(partition["replicas"]) for partition in partitions), default=0),
+            min((len(partition["isr"]) for partition in partitions), default=0),
+            configs.get(name),
+        )
+        for name, partitions in found.items()
+    }
+
+
+async def _configs(client: Any, names: Collection[str]) -> dict[str, dict[str, str]]:
+    try:
+        responses = await client.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name) for name in names])
+    except (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError):
+        return {}
+    return {
+        name: {entry[0]: entry[1] for entry in entries}
+        for response in responses
+        for code, _, _, name, entries in response.resources
+        if not code
+    }

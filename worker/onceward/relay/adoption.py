@@ -8,9 +8,9 @@ from onceward_contracts.problem import quote
 from onceward_journal import Journal, floors
 
 from ..errors import SetupError
-from ..kafka import foreign_groups
 from ..kafka.connection import Connection
-from ..kafka.reader import Reader
+from ..kafka.follow.reader import Reader
+from ..kafka.group import foreign_groups
 from ..settings import flag
 
 log = logging.getLogger("onceward")

@@ -12,9 +12,9 @@ from ..core.engine import Engine
 from ..errors import BrokerError, SetupError
 from ..kafka import topics
 from ..kafka.broker import FETCH_WAIT_MS, KafkaBroker
-from ..kafka.membership import Membership
-from ..kafka.producer import Producer
-from ..kafka.reader import Reader
+from ..kafka.follow.reader import Reader
+from ..kafka.group.membership import Membership
+from ..kafka.produce import Producer
 from ..runtime.signals import within
 from ..settings import Settings, flag
 from .adoption import adopt

@@ -2,22 +2,22 @@
 
 import asyncio
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, errors
-from aiokafka.partitioner import murmur2
+from confluent_kafka import murmur2
 
 from onceward_contracts.limits import ID_BYTES_MAX
 from onceward_contracts.records import Message, Topic
 from onceward_contracts.wire import OMITTED_HEADER
 
 from ..errors import BrokerUnavailableError
+from .adapter.batches import build_batch, newest_batch
+from .adapter.clients import discard, known_partitions
 from .connection import Connection
-from .internals import discard, newest_batch
 
 log = logging.getLogger("onceward")
 
@@ -27,14 +27,9 @@ _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 _RECORD_BYTES_EVER = 60_000_000
 
 
-@lru_cache(maxsize=50_000)
-def _key_hash(key: bytes | None) -> int:
-    return int(murmur2(key or b"")) & 0x7FFFFFFF
-
-
 def partition_for(key: bytes | None, partitions: int) -> int:
-    """As Java's default partitioner chooses."""
-    return _key_hash(key) % partitions
+    """As Java's default partitioner chooses. The hash is librdkafka's, since aiokafka's is written in Python."""
+    return murmur2(key or b"", partitions)
 
 
 class Producer:
@@ -69,7 +64,7 @@ class Producer:
 
     async def partitions(self, topic: Topic) -> int:
         producer = await self._current()
-        known = producer.client.cluster.partitions_for_topic(self._topics[topic])
+        known = known_partitions(producer, self._topics[topic])
         if not known:
             async with self._connection.bounded():
                 known = await producer.partitions_for(self._topics[topic])
@@ -117,17 +112,18 @@ class Producer:
             raise
 
     async def _by_partition(self, messages: list[Message]) -> dict[tuple[Topic, int], list[Message]]:
-        counts = {topic: await self.partitions(topic) for topic in {message.topic for message in messages}}
-        queues = defaultdict(list)
+        counts = {topic: await self.partitions(topic) for topic in set(map(attrgetter("topic"), messages))}
+        queues: dict[tuple[Topic, int], list[Message]] = defaultdict(list)
         for message in messages:
-            topic, partition = message.topic, message.partition
+            partition = message.partition
             if partition is None:
                 # Only a dead letter's key can be longer, and hashing megabytes of it would stall the loop.
-                partition = _key_hash(message.key and message.key[:ID_BYTES_MAX]) % counts[topic]
-            elif partition >= counts[topic]:
+                partition = murmur2((message.key or b"")[:ID_BYTES_MAX], counts[message.topic])
+            queues[message.topic, partition].append(message)
+        for topic, partition in queues:
+            if partition >= counts[topic]:
                 reason = f"{self._topics[topic]} has no partition {partition}, which is a session's home."
                 raise BrokerUnavailableError(self._connection.address, reason)
-            queues[topic, partition].append(message)
         return queues
 
     async def _send_queue(self, producer: Any, topic: Topic, partition: int, queue: list[Message]) -> None:
@@ -135,13 +131,7 @@ class Producer:
         while queue:
             if len(queue[0].value or b"") + len(queue[0].key or b"") > _RECORD_BYTES_EVER:
                 self._shrink(topic, queue, 1, 0)
-            batch = producer.create_batch()
-            append, limit, now_ms = batch.append, self._batch_bytes[topic], int(time.time() * 1000)
-            for message in queue:
-                if append(timestamp=now_ms, key=message.key, value=message.value, headers=[*message.headers]) is None:
-                    break
-                if limit < BATCH_BYTES and batch.size() >= limit:
-                    break
+            batch = build_batch(queue, self._batch_bytes[topic])
             try:
                 await (await producer.send_batch(batch, self._topics[topic], partition=partition))
             except _TOO_LARGE:

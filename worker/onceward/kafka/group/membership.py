@@ -12,32 +12,18 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
-from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 
-from ..core.ports import Member
-from ..errors import BrokerError, BrokerUnavailableError
-from ..runtime.health import Health
-from .connection import Connection
-from .internals import discard, has_died
+from ...core.ports import Member
+from ...errors import BrokerError, BrokerUnavailableError
+from ...runtime.health import Health
+from ..adapter.clients import discard, has_died
+from ..adapter.groups import own_assignor
+from ..connection import Connection
 
 log = logging.getLogger("onceward")
 
 COMMIT_SECONDS = 5
 PARTING_COMMIT_SECONDS = 1
-_CLOCK_ORIGIN = 1_700_000_000
-
-
-def _own_assignor() -> type:
-    """aiokafka keeps a sticky assignor's memory on its class, and never tells it the generation."""
-
-    class Assignor(StickyPartitionAssignor):  # type: ignore[misc]
-        @classmethod
-        def on_assignment(cls, assignment: Any) -> None:
-            super().on_assignment(assignment)
-            # The time serves as well: of two claims to a partition, the later one wins.
-            cls.generation = int(time.time()) - _CLOCK_ORIGIN
-
-    return Assignor
 
 
 class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -56,7 +42,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._session_seconds = session_seconds
         self._health = health
         self._activity = activity
-        self._assignor = _own_assignor()
+        self._assignor = own_assignor()
         self._consumer: Any = None
         self._member: Member | None = None
         # `None` during a rebalance.

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition, errors
+from msgspec import Struct
 
-from ..errors import BrokerUnavailableError
-from . import buffers
-from .connection import Connection
-from .internals import discard, has_died
+from ...errors import BrokerUnavailableError
+from ..adapter import buffers
+from ..adapter.clients import current_partitions, discard, has_died
+from ..connection import Connection
 
 log = logging.getLogger("onceward")
 
@@ -20,8 +21,20 @@ QUARANTINE_SECONDS = 5
 CHECK_SECONDS = 5
 
 
+class Record(Struct, gc=False):
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: tuple[tuple[str, bytes | None], ...]
+
+
 class Reader:
-    """A consumer that fails is replaced, and loses nothing: every position is kept here."""
+    """A consumer that fails is replaced, and loses nothing: every position is kept here.
+
+    It gives `Record`s. A `bare` one gives the decoder's own, which lack their partition and cost no Python.
+    """
 
     def __init__(self, connection: Connection, topic: str, wait_ms: int = 500, bare: bool = False) -> None:
         self._connection = connection
@@ -42,6 +55,12 @@ class Reader:
         self._checked_at = time.monotonic()
         # For how many checks in a row each (partition, position) was asked for, had records, and gave none.
         self._starved: dict[tuple[int, int], int] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
 
     async def _current(self) -> Any:
         async with self._starting:
@@ -80,8 +99,8 @@ class Reader:
     async def partitions(self) -> list[int]:
         consumer = await self._current()
         async with self._connection.bounded():
-            cluster = await consumer._client.fetch_all_metadata()
-        if not (found := cluster.partitions_for_topic(self.topic)):
+            found = await current_partitions(consumer, self.topic)
+        if not found:
             raise BrokerUnavailableError(self._connection.address, f"it has no topic {self.topic}.")
         return sorted(found)
 
@@ -100,6 +119,14 @@ class Reader:
         """The offset and time of each partition's first record at or after `time_ms`, if it has one."""
         found = await self._ask("offsets_for_times", dict.fromkeys(self._places(partitions), time_ms))
         return {place.partition: (first.offset, first.timestamp) for place, first in found.items() if first}
+
+    async def offsets_since(self, partitions: Collection[int], time_ms: int) -> dict[int, int]:
+        """Where to begin, to read all that was written at or after `time_ms`."""
+        if not time_ms:
+            return await self.first_offsets(partitions)
+        # The ends first, so that a record written between the two questions is not missed.
+        ends = await self.end_offsets(partitions)
+        return ends | {each: offset for each, (offset, _) in (await self.first_since(partitions, time_ms)).items()}
 
     def seek(self, positions: dict[int, int]) -> None:
         for partition in positions:
@@ -121,7 +148,7 @@ class Reader:
         self._needs_seek = False
         places = self._places(self.positions)
         consumer.assign(places)
-        consumer._fetcher._max_partition_fetch_bytes = max(64_000, min(1_000_000, PREFETCH_BYTES // len(places)))
+        buffers.limit_prefetch(consumer, max(64_000, min(1_000_000, PREFETCH_BYTES // len(places))))
         for place in places:
             consumer.seek(place, self.positions[place.partition])
 
@@ -172,20 +199,23 @@ class Reader:
         if self._needs_seek or consumer is not self._consumer:
             return {}
         moved: dict[int, Sequence[Any]] = {}
-        for taken in buffers.take(consumer, places, count, self._bare):
+        for taken in buffers.take(consumer, places, count):
             partition = taken.partition
             if taken.position > self.positions[partition]:
                 self.positions[partition] = taken.position
                 self.unreadable.pop(partition, None)
-                moved[partition] = taken.records
+                moved[partition] = taken.records if self._bare else _with_partition(partition, taken.records)
             if taken.error is not None:
                 self._faults[partition] = taken
         return moved
 
-    async def read(self, seconds: float = 1, count: int = 2000) -> dict[int, Sequence[Any]]:
-        """`take`, from every partition that has a position."""
-        await self.prepare(self.positions)
-        return await self.take(list(self.positions), seconds, count)
+    async def read(
+        self, seconds: float = 1, count: int = 2000, partitions: Collection[int] | None = None
+    ) -> dict[int, Sequence[Any]]:
+        """`prepare` and `take`, by default from every partition that has a position."""
+        partitions = list(self.positions) if partitions is None else partitions
+        await self.prepare(partitions)
+        return await self.take(partitions, seconds, count)
 
     async def _recover(self, fault: buffers.Taken) -> None:
         partition, error = fault.partition, fault.error
@@ -234,3 +264,7 @@ class Reader:
         for partition in [partition for partition, until in self._quarantined.items() if until <= now]:
             del self._quarantined[partition]
             consumer.resume(*self._places([partition]))
+
+
+def _with_partition(partition: int, bare: list[Any]) -> list[Record]:
+    return [Record(partition, each.offset, each.timestamp, each.key, each.value, tuple(each.headers)) for each in bare]

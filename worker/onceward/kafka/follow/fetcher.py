@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..runtime.health import Health
+from ...runtime.health import Health
 from .reader import Reader
 
-RECORDS_PER_POLL = 1000
+RECORDS_PER_POLL = 2000
 POLL_SECONDS = 1
 
 Fetched = tuple[Sequence[Any], int]

@@ -2,11 +2,11 @@
 
 import tenacity
 from aiokafka import errors
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 
-from ..errors import BrokerUnavailableError
-from .connection import Connection
-from .topics import admin
+from ...errors import BrokerUnavailableError
+from ..adapter.groups import assigned_topics
+from ..connection import Connection
+from ..topics import admin
 
 
 # A coordinator that is still loading, or has just moved, says so with an error.
@@ -25,10 +25,8 @@ async def standing(connection: Connection, group: str, topic: str) -> tuple[dict
         if code not in (errors.NoError.errno, errors.GroupIdNotFound.errno):
             raise errors.for_code(code)(group)
     # During a rebalance a member has no assignment to show, and may be about to read anything.
-    is_reading = protocol == "consumer" and any(not member[4] or topic in _topics_of(member[4]) for member in members)
+    is_reading = protocol == "consumer" and any(
+        not member[4] or topic in assigned_topics(member[4]) for member in members
+    )
     offsets = {place.partition: at.offset for place, at in committed.items() if place.topic == topic and at.offset >= 0}
     return offsets, is_reading
-
-
-def _topics_of(assignment: bytes) -> list[str]:
-    return [topic for topic, _ in ConsumerProtocolMemberAssignment.decode(assignment).assignment]

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from ..errors import BrokerError
-from ..settings import Settings
-from .connection import Connection
-from .internals import discard
-from .reader import Reader
+from ...errors import BrokerError
+from ...settings import Settings
+from ..adapter.clients import discard
+from ..adapter.groups import committed_offsets
+from ..connection import Connection
+from ..follow.reader import Reader
 
 
 class Position(NamedTuple):
@@ -63,8 +64,7 @@ class Lag:
         partitions = await reader.partitions()
         places = [TopicPartition(reader.topic, partition) for partition in partitions]
         async with self._connection.bounded():
-            offsets = await self._consumer._coordinator.fetch_committed_offsets(places)
-        committed = {place.partition: at.offset for place, at in offsets.items() if at.offset >= 0}
+            committed = await committed_offsets(self._consumer, places)
         firsts, ends = await reader.first_offsets(partitions), await reader.end_offsets(partitions)
         return {each: Position(firsts[each], committed.get(each), ends[each]) for each in partitions}
 

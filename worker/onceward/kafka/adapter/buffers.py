@@ -10,15 +10,16 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aiokafka.client import ConnectionGroup
-from aiokafka.consumer.fetcher import READ_COMMITTED, FetchError, FetchResult, PartitionRecords
+from aiokafka.consumer.fetcher import READ_COMMITTED, FetchError, FetchResult
 from aiokafka.errors import for_code
 from aiokafka.protocol.fetch import FetchRequest
 
+from .decoder import Decoder
 from .lenient import LenientBatches
 
 BYTES_PER_TAKE = 4_000_000
 # Over all partitions together, since each may pass its share of the buffer by one take.
-_RECORDS_PER_ROUND = 20_000
+_RECORDS_PER_ROUND = 32_000
 _REFETCH_BYTES = 1_000_000
 
 
@@ -41,57 +42,45 @@ async def until_buffered(consumer: Any, places: Collection[Any], seconds: float)
                 await fetcher._create_fetch_waiter()
 
 
-def take(consumer: Any, places: Collection[Any], count: int, bare: bool) -> list[Taken]:
-    """Up to `count` records, from the partitions that have waited longest.
+def limit_prefetch(consumer: Any, bytes_per_partition: int) -> None:
+    consumer._fetcher._max_partition_fetch_bytes = bytes_per_partition
 
-    `bare` ones are the decoder's own, which lack their topic and partition, and cost half as much.
-    """
+
+def take(consumer: Any, places: Collection[Any], count: int) -> list[Taken]:
+    """Up to `count` records from each of the partitions that have waited longest, until there are so many in all."""
     fetcher = consumer._fetcher
     room = BYTES_PER_TAKE
-    each = max(50, _RECORDS_PER_ROUND // max(1, len(consumer.assignment())))
+    each = min(count, max(50, _RECORDS_PER_ROUND // max(1, len(consumer.assignment()))))
     taken = []
     for place in [place for place in fetcher._records if place in places]:
-        buffer = fetcher._records[place]
+        buffer, has_more = fetcher._records[place], False
         if isinstance(buffer, FetchError):
             taken.append(Taken(place.partition, [], -1, buffer._error))
         elif buffer.check_assignment(place):
-            if bare:
-                buffer._partition_records._consumer_record = _as_decoded
-            one, room = _drain(place.partition, buffer, min(count, each), room)
-            taken.append(one)
-            count -= len(one.records)
-        if isinstance(buffer, FetchError) or not buffer.has_more():
+            decoder = _decoder_of(buffer)
+            records, room = decoder.take(each, room)
+            buffer._update_position()
+            has_more, is_lenient = not decoder.is_finished, isinstance(decoder.batches, LenientBatches)
+            taken.append(Taken(place.partition, records, decoder.next_fetch_offset, decoder.error, is_lenient))
+            count -= len(records)
+        if has_more:
+            fetcher._records.move_to_end(place)
+        else:
             del fetcher._records[place]
             fetcher._notify(fetcher._wait_consume_future)
-        else:
-            fetcher._records.move_to_end(place)
         if count <= 0 or room <= 0:
             break
     return taken
 
 
-def _as_decoded(place: Any, record: Any) -> Any:
-    return record
-
-
-def _drain(partition: int, buffer: Any, count: int, room: int) -> tuple[Taken, int]:
-    source = buffer._partition_records
-    records: list[Any] = []
-    error, has_more = None, False
-    try:
-        for record in source:
-            records.append(record)
-            room -= len(record.key or b"") + len(record.value or b"")
-            if room <= 0 or len(records) == count:
-                has_more = True
-                break
-    except Exception as undecodable:
-        error = undecodable
-    buffer._update_position()
-    if not has_more:
-        buffer._partition_records = None
-    is_lenient = isinstance(source._records, LenientBatches)
-    return Taken(partition, records, source.next_fetch_offset, error, is_lenient), room
+def _decoder_of(buffer: Any) -> Decoder:
+    theirs = buffer._partition_records
+    if isinstance(theirs, Decoder):
+        return theirs
+    # It and its generator refer to each other, which would keep the fetched bytes until the next collection.
+    theirs._records_iterator = None
+    ours = buffer._partition_records = Decoder(theirs._records, theirs._aborted_transactions, theirs.next_fetch_offset)
+    return ours
 
 
 async def refill_leniently(consumer: Any, place: Any, offset: int) -> None:
@@ -107,6 +96,6 @@ async def refill_leniently(consumer: Any, place: Any, offset: int) -> None:
     if code:
         raise for_code(code)
     aborted = details[-2] if response.API_VERSION >= 11 else details[-1]
-    records = PartitionRecords(place, LenientBatches(raw), aborted, offset, None, None, True, READ_COMMITTED)
+    records = Decoder(LenientBatches(raw), aborted, offset)
     assignment = consumer._subscription.subscription.assignment
     fetcher._records[place] = FetchResult(place, assignment=assignment, partition_records=records, backoff=0)

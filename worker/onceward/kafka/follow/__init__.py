@@ -1,0 +1,1 @@
+"""Reads topics from outside any group."""

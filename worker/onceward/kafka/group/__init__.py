@@ -1,0 +1,1 @@
+"""Consumer groups: being a member of one, and looking at one from outside."""
