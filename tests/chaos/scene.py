@@ -16,7 +16,7 @@ from onceward_journal import JournalUnavailableError, open_journal
 from onceward_journal.store import Journal, Lease
 from tests.chaos import shop
 from tests.chaos.ledger import Ledger
-from tests.checker import Report, Sent, check
+from tests.checker import Letter, Published, Report, Sent, check
 from tests.rig import PATIENCE_SECONDS, Rig, WorkerProcess, eventually
 
 SHOP = "tests.chaos.served:app"
@@ -34,6 +34,10 @@ def command(session_id: str, command_id: str, kind: str = "count", *, partition=
 
 def pid_of(lease: Lease) -> int | None:
     return int(lease.holder.split(":")[-2]) if lease.holder else None
+
+
+def _time_of(record) -> float:
+    return record.timestamp()[1] / 1000
 
 
 class Scene:
@@ -159,9 +163,12 @@ class Scene:
     async def audit(self, *, faults: int = 1, applied_min: int = 1, **options) -> Report:
         async with connected(self.rig.journal) as db:
             rows = await self.ledger.rows(db)
-        answers, events = ((record.value() for record in self.rig.stream(topic)) for topic in ("settlements", "events"))
+        answers = (Published(record.value(), _time_of(record)) for record in self.rig.stream("settlements"))
+        events = (record.value() for record in self.rig.stream("events"))
+        letters = (Letter(each.key(), each.value(), each.headers() or ()) for each in self.rig.stream("dead-letters"))
+        ledger = self.ledger.entries(rows)
         options |= {"faults": faults, "applied_min": applied_min, "ledgered_kinds": shop.LEDGERED_KINDS}
-        return await asyncio.to_thread(check, self._sent(), answers, events, self.ledger.entries(rows), **options)
+        return await asyncio.to_thread(check, self._sent(), answers, events, ledger, letters, **options)
 
     async def assert_sound(self, **options) -> Report:
         """Once all is settled, the checker must find no breach."""
@@ -193,7 +200,7 @@ class Scene:
     def _sent(self) -> Iterator[Sent]:
         for record in self.rig.stream("commands"):
             source = dict(record.headers() or ()).get(SOURCE_HEADER)
-            yield Sent(record.partition(), record.offset(), record.value(), source)
+            yield Sent(record.partition(), record.offset(), record.value(), source, record.key(), _time_of(record))
 
 
 @asynccontextmanager

@@ -60,7 +60,7 @@ def _step(ctx, script) -> str:
     return "kill" if "kill" in does else does[ctx.attempt - 1] if ctx.attempt <= len(does) else "succeed"
 
 
-def _work(effects: str, ctx, script, prefixed: bool | None):
+def _work(effects: str, ctx, script, prefixed: bool | None, began_at: float | None):
     node, step = here(), _step(ctx, script)
     world, key = node.world, ctx.idempotency_key
     if world.clock.now() < script.get("not_before", 0) - 2 * world.plan.skew_seconds - 0.002:
@@ -78,13 +78,12 @@ def _work(effects: str, ctx, script, prefixed: bool | None):
         raise Failure("not_executed", ConnectionRefusedError())
     if step == "error":
         raise RuntimeError
-    entry = Entry(
-        ctx.session_id, ctx.command_id, effects, ctx.lease_epoch, ctx.attempt, key, prefixed, script["reference"]
-    )
+    drawn = script["reference"]
+    entry = Entry(ctx.session_id, ctx.command_id, effects, ctx.lease_epoch, ctx.attempt, key, prefixed, drawn, began_at)
     world.provider.ledger.append(entry)
     world.note("ledger", entry)
     if effects != "state":
-        world.provider.landed[key] = script["reference"]
+        world.provider.landed[key] = drawn
     world.nemesis.attract(node)
     if step == "kill":
         die()
@@ -110,6 +109,7 @@ def _follow_up(ctx, script, world) -> None:
 async def _handle(effects: str, ctx, script: Script):
     node, step = here(), _step(ctx, script)
     world = node.world
+    began_at = world.clock.now()
     world.reached["retried"] += ctx.attempt > 1
     world.reached["paused"] += any(throttle.paused for throttle in node.process.engine.throttles.values())
     if not node.runs_handlers:
@@ -122,7 +122,7 @@ async def _handle(effects: str, ctx, script: Script):
     try:
         if step == "hang" or script.get("ms"):
             await asyncio.sleep(3600 if step == "hang" else script["ms"] / 1000)
-        value = _work(effects, ctx, script, prefixed)
+        value = _work(effects, ctx, script, prefixed, began_at)
         if step == "hang after" or script.get("ms"):
             await asyncio.sleep(3600 if step == "hang after" else script["ms"] / 2000)
         return value
@@ -131,7 +131,8 @@ async def _handle(effects: str, ctx, script: Script):
 
 
 def _in_thread(ctx, script: Script):
-    return _work("at_most_once", ctx, script, None)
+    # A simulated thread does all its work at its end, so it cannot tell when it began.
+    return _work("at_most_once", ctx, script, None, None)
 
 
 async def _reconcile(ctx, script):

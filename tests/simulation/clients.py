@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
+from uuid import UUID
 
 import orjson
 
@@ -86,16 +87,49 @@ class Clients:
         partition = self._partition(session_id)
         if rng.random() < 0.15:
             record["lease_epoch"] = max(1, world.announced_epoch(partition) + rng.choice([0, 0, 0, 0, -1, 1]))
-        if rng.random() < 0.08:
-            record["start_by"] = datetime.fromtimestamp(world.clock.now() + rng.uniform(-0.2, 2), UTC).isoformat()
+        if rng.random() < 0.1:
+            record["start_by"] = self._deadline()
+        if rng.random() < 0.1:
+            record["runtime_command_id"] = self._runtime_id()
+        if rng.random() < 0.2:
+            record["principal"] = self._principal()
         self.send(record, partition)
         while rng.random() < 0.25:
-            # Now and then a repeat is unpinned, or borrows the id for another command.
-            again = record | rng.choice([{}, {}, {}, {"lease_epoch": None}, {"payload": {"ms": 1}}])
+            again = record | rng.choice([{}, {}, self._rewording(record), self._borrowing(record)])
             world.delay_until(world.loop.now + (wait := REPEAT_SECONDS_MAX * rng.random() ** 2))
             world.loop.after(wait, self.send, again, self._partition(session_id))
         if rng.random() < 0.04:
             self._append(session_id, rng.choice([b"", b"{", orjson.dumps(record | {"command_kind": "none"})]), None)
+
+    def _rewording(self, record: dict) -> dict:
+        """A change that leaves a repeat the same command."""
+        changes = [{"lease_epoch": None}, {"runtime_command_id": None}, {"start_by": self._deadline()}]
+        if principal := record.get("principal"):
+            changes.append({"principal": principal | {"subject": "another"}})
+        if script := record.get("payload"):
+            changes.append({"payload": dict(reversed(script.items())) | {"ms": float(script["ms"])}})
+        return self._rng.choice(changes)
+
+    def _borrowing(self, record: dict) -> dict:
+        """A change that makes it another command under the same id, unless the same is drawn again."""
+        rng = self._rng
+        changes = [{"runtime_command_id": self._runtime_id()}, {"principal": rng.choice([None, self._principal()])}]
+        if "payload" in record:
+            changes += [{"payload": {"ms": 1}}, {"command_kind": rng.choice(self._kinds)}]
+        else:
+            changes.append(self._talk(record["session_id"]))
+        return rng.choice(changes)
+
+    def _deadline(self) -> str:
+        # Some are past by more than any skew, and many pass while their command waits.
+        seconds = self._rng.choice([self._rng.uniform(-1, 3), self._rng.uniform(0, 0.5)])
+        return datetime.fromtimestamp(self._world.clock.now() + seconds, UTC).isoformat()
+
+    def _runtime_id(self) -> str:
+        return str(UUID(int=self._rng.getrandbits(128), version=4))
+
+    def _principal(self) -> dict:
+        return {"tenant": self._rng.choice(["north", "south"]), "subject": "someone", "kind": "actor"}
 
     def _partition(self, session_id: str) -> int:
         plan = self._world.plan

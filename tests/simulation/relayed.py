@@ -223,8 +223,13 @@ class RelayedWorld(World):
 
     def _sent(self) -> list[Sent]:
         """The source's records are the deliveries, and all that is on the commands topic is a copy of one."""
+        sources = (orjson.loads(record.value)["source"] for record in self.cluster.outputs["settlements"].records)
+        # A record that is to be skipped has no answer, unless the decoder failed on it.
+        answered = {(source["partition"], source["offset"]) for source in sources}
         originals = [
-            Sent(each.partition, each.offset, each.as_command()) for each in self._owed() if each.nature != "skipped"
+            Sent(each.partition, each.offset, each.value, key=each.key, decoded=each.as_command())
+            for each in self._owed()
+            if each.nature != "skipped" or each[:2] in answered
         ]
         return originals + super()._sent()
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from onceward.api.payloads import drawn
@@ -10,7 +11,7 @@ from onceward.core.intake import Intake
 from onceward.core.tenure import Tenure
 from onceward.turns import Turn
 from onceward_contracts.records import Record, unpack
-from onceward_contracts.rules import attempts, closing, writing
+from onceward_contracts.rules import admission, answers, attempts, closing, writing
 from onceward_journal import sqlite
 from tests.checker import Breach
 from tests.simulation.plan import draw
@@ -68,6 +69,54 @@ def remove_the_kept_defaults(monkeypatch):
     monkeypatch.setattr(drawn, "_restored", lambda value, *kept: value)
 
 
+def remove_the_conflict_check(monkeypatch):
+    monkeypatch.setattr(admission, "_check_same", lambda *facts: None)
+
+
+def remove_the_tenant_from_the_conflict_check(monkeypatch):
+    content = admission._content
+    monkeypatch.setattr(admission, "_content", lambda raw: content(raw) | {"tenant": None})
+
+
+def compare_repeats_by_their_bytes(monkeypatch):
+    monkeypatch.setattr(admission, "_content", lambda raw: {"tenant": None, "payload": raw.decode()})
+
+
+def remove_the_deadline(monkeypatch):
+    monkeypatch.setattr(admission, "is_late", lambda command, now_ms: False)
+
+
+def judge_the_deadline_only_on_arrival(monkeypatch):
+    is_late, verdicts = admission.is_late, {}
+    # Each command is kept beside its verdict, so that no other gets its `id`.
+    monkeypatch.setattr(admission, "is_late", lambda it, now: verdicts.setdefault(id(it), (is_late(it, now), it))[0])
+
+
+def refuse_ahead_of_the_deadline(monkeypatch):
+    is_late = admission.is_late
+    monkeypatch.setattr(admission, "is_late", lambda command, now_ms: is_late(command, now_ms + 1000))
+
+
+def remove_the_letter_of_a_rejection(monkeypatch):
+    rejected = answers.rejected
+    monkeypatch.setattr(answers, "rejected", lambda *facts: rejected(*facts)[:1])
+
+
+def remove_the_letter_of_a_failure(monkeypatch):
+    settle = writing.settle
+    monkeypatch.setattr(writing, "settle", lambda *facts: settle(*facts[:-1], dead_letter=False))
+
+
+def send_a_letter_for_every_error(monkeypatch):
+    settle = writing.settle
+    monkeypatch.setattr(writing, "settle", lambda *facts: settle(*facts[:-1], dead_letter=True))
+
+
+def remove_the_bytes_of_a_letter(monkeypatch):
+    letter = answers.dead_letter
+    monkeypatch.setattr(answers, "dead_letter", lambda *facts: msgspec.structs.replace(letter(*facts), value=None))
+
+
 @pytest.mark.parametrize(
     ("mutate", "faults", "breach"),
     [
@@ -78,6 +127,16 @@ def remove_the_kept_defaults(monkeypatch):
         (remove_the_effect_guard, ["crash"], Breach.DENIED_EFFECT),
         (remove_the_offset_ordering, ["crash"], Breach.UNANSWERED),
         (remove_the_kept_defaults, ["crash"], Breach.CHANGED_VALUE),
+        (remove_the_conflict_check, [], Breach.WRONG_CONFLICT),
+        (remove_the_tenant_from_the_conflict_check, [], Breach.WRONG_CONFLICT),
+        (compare_repeats_by_their_bytes, [], Breach.WRONG_CONFLICT),
+        (remove_the_deadline, [], Breach.WRONG_DEADLINE),
+        (judge_the_deadline_only_on_arrival, [], Breach.WRONG_DEADLINE),
+        (refuse_ahead_of_the_deadline, [], Breach.WRONG_DEADLINE),
+        (remove_the_letter_of_a_rejection, [], Breach.WRONG_LETTER),
+        (remove_the_letter_of_a_failure, [], Breach.WRONG_LETTER),
+        (send_a_letter_for_every_error, [], Breach.WRONG_LETTER),
+        (remove_the_bytes_of_a_letter, [], Breach.WRONG_LETTER),
     ],
 )
 def test_the_checker_catches_it(mutate, faults, breach):

@@ -25,6 +25,7 @@ REACHED = {
     "STALE_LEASE_EPOCH",
     "START_BY_PASSED",
     "cancelled",
+    *(f"conflict in {member}" for member in ("blocks", "command_kind", "payload", "principal", "runtime_command_id")),
     "fenced commits",
     "forgotten",
     "forwarded",
@@ -43,6 +44,7 @@ def test_five_hundred_seeds():
     assert FAULTS - totals.faults.keys() == set()
     assert REACHED - totals.reached.keys() == set()
     assert all(totals.work[name] for name in ("doubted", "no_op", "not_applied", "refused", "rejected"))
+    assert all(totals.work[name] for name in ("letters", "sent late"))
 
 
 def simulate(*arguments, hash_seed):

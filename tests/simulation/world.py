@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 import traceback
 from collections import Counter
@@ -19,7 +20,7 @@ from onceward.testing.link import Link
 from onceward.testing.process import Process
 from onceward_contracts.wire import SOURCE_HEADER
 from onceward_journal import Journal
-from tests.checker import Breach, Report, Sent, check
+from tests.checker import Breach, Letter, Published, Report, Sent, check
 
 from . import app, turns
 from .clients import Clients
@@ -34,6 +35,15 @@ HEALING_SECONDS_MAX = 600
 LOOK_SECONDS = 0.2
 FAILURES_MAX = 3
 VERIFIED_ONE_IN = 4
+# A prefix waits for the commit under way and then for its own, each of up to 41 ms. The rest is to spare.
+STARTING_SECONDS = 0.2
+# The faults that can hold a command between its start and its handler for longer.
+STALLS = {
+    "freeze",
+    "blackout",
+    "journal outage",
+    *(f"{name} (journal)" for name in ("lost reply", "late reply", "late request")),
+}
 
 
 @dataclass
@@ -235,10 +245,25 @@ class World:
 
     def _sent(self) -> list[Sent]:
         return [
-            Sent(partition, record.offset, record.value, dict(record.headers).get(SOURCE_HEADER))
+            Sent(partition, each.offset, each.value, dict(each.headers).get(SOURCE_HEADER), each.key, each.at_ms / 1000)
             for partition, log in enumerate(self.cluster.commands)
-            for record in log.records
+            for each in log.records
         ]
+
+    def _check(self, sent: list[Sent], events: list[dict]) -> Report:
+        outputs = self.cluster.outputs
+        return check(
+            sent,
+            [Published(record.value, record.at_ms / 1000) for record in outputs["settlements"].records],
+            events,
+            self.provider.ledger,
+            [Letter(record.key, record.value, record.headers) for record in outputs["dead_letters"].records],
+            faults=self.faults.total(),
+            counts=self._counts,
+            ledgered_kinds=app.LEDGERED,
+            skew_seconds=self.plan.skew_seconds,
+            starting_seconds=STARTING_SECONDS if STALLS.isdisjoint(self.faults) else math.inf,
+        )
 
     def _judge(self) -> Outcome:
         cluster, plan, sent = self.cluster, self.plan, self._sent()
@@ -247,8 +272,7 @@ class World:
             for topic in ("settlements", "events")
         )
         self.answers, ledger = answers, self.provider.ledger
-        faults = self.faults.total()
-        report = check(sent, answers, events, ledger, faults=faults, counts=self._counts, ledgered_kinds=app.LEDGERED)
+        report = self._check(sent, events)
 
         self.failures += turns.audit(answers, events, self.provider.calls)
         pinned = {(each.partition, each.offset) for each in sent if b'"lease_epoch"' in each.value}
@@ -257,6 +281,9 @@ class World:
             code = answer["error"] and answer["error"]["code"]
             if code and not answer.get("duplicate"):
                 endings[answer["session_id"], answer["command_id"], code] = code
+                if code == "MAPPING_CONFLICT":
+                    for member in answer["error"]["details"]["differs"]:
+                        endings[answer["session_id"], answer["command_id"], member] = f"conflict in {member}"
                 if plan.is_gentle and code == "ATTEMPT_ABANDONED" and tuple(answer["source"].values()) not in pinned:
                     self.failures.append(f"A handover failed an unpinned command: {answer}")
         reached = self.reached + Counter(endings.values())

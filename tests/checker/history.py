@@ -1,146 +1,15 @@
-"""Judges a run from outside: by what was sent, the output topics, and a ledger that the handlers wrote.
-
-    report = check(sent, answers, events, ledger, faults=200, applied_min=900_000)
-    assert not report.breaches, report
-
-Each input is an iterable that is read once, so generators keep a run of millions in modest memory.
-
-`sent`     `Sent(partition, offset, value)` for each record that the broker acknowledged, in offset order within a
-           partition. Reading the commands topic back is best, since that also holds follow-ups and forwarded copies.
-           For such a copy, pass the value of its `onceward-source` header as `forwarded_from`.
-`answers`  The values of the settlement topic, as bytes or parsed. Those of one session must be in their topic's order.
-`events`   Likewise, of the events topic. Three names mean something here, and a workload uses those that it likes:
-           `counted`    {"command_id", "count"}: the code added one to a counter in `ctx.state`, which is now `count`.
-           `sent`       {"session_id", "command_id"}: it called `ctx.send`, so that command must turn up in `sent`,
-           `cancelled`  {"session_id", "command_id"}: unless `ctx.cancel` returned true, and then it must not.
-`ledger`   An `Entry` for each time that a handler did its work, in the order that they were written.
-"""
+"""Each command's one disposition and effect, and each session's epochs, order, state and events."""
 
 from array import array
 from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from enum import StrEnum
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
-import orjson
-
-EXAMPLES_KEPT = 20
-Json = bytes | dict[str, Any]
-
-
-class Breach(StrEnum):
-    EFFECT_TWICE = "an effect twice"
-    EFFECT_WITHOUT_PREFIX = "an effect without a prefix"
-    TWO_DISPOSITIONS = "two dispositions"
-    DENIED_EFFECT = "not_applied or not_executed over an effect"
-    INVENTED = "an answer or an effect that nothing accounts for"
-    STALE_WRITE = "a stale epoch's write"
-    UNANSWERED = "an unanswered delivery"
-    BROKEN_ORDER = "broken order"
-    LOST_STATE = "lost state"
-    LOST_EVENT = "a lost or unfounded event"
-    LOST_FOLLOW_UP = "a follow-up lost, or sent though cancelled"
-    CHANGED_VALUE = "a payload that differs between attempts"
-    VACUOUS = "a vacuous run"
-
-
-class Sent(NamedTuple):
-    partition: int
-    offset: int
-    value: Json | None
-    forwarded_from: Json | None = None
-
-
-class Entry(NamedTuple):
-    """`effects` is the handler's declaration.
-
-    A `transaction` handler writes its entry through `ctx.db`. A `state` handler need write none: its entry is no
-    effect, and only dates its run. `prefixed` is for a handler that can look its prefix up in the journal.
-    `drawn` is what a `default_factory` gave its payload.
-    """
-
-    session_id: str
-    command_id: str
-    effects: str
-    lease_epoch: int
-    attempt: int | None = None
-    idempotency_key: str | None = None
-    prefixed: bool | None = None
-    drawn: object = None
-
-
-@dataclass
-class Report:
-    breaches: Counter[Breach] = field(default_factory=Counter)
-    examples: list[str] = field(default_factory=list)
-    # Deliveries, commands, effects, each disposition, `rejected`, `doubted` (ever) and `in_doubt` (still).
-    totals: Counter[str] = field(default_factory=Counter)
-
-    def add(self, breach: Breach, where: object, what: str) -> None:
-        self.breaches[breach] += 1
-        if self.breaches[breach] <= EXAMPLES_KEPT:
-            self.examples.append(f"{breach}: {where} {what}")
-
-    def __str__(self) -> str:
-        return "\n".join([f"{self.breaches.total()} breaches in {dict(self.totals)}", *self.examples])
-
-
-def one_if_applied(answer: dict[str, Any]) -> int | None:
-    return int(answer["disposition_kind"] == "applied")
-
-
-def check(
-    sent: Iterable[Sent],
-    answers: Iterable[Json],
-    events: Iterable[Json],
-    ledger: Iterable[Entry],
-    *,
-    faults: int,
-    applied_min: int = 1,
-    counts: Callable[[dict[str, Any]], int | None] = one_if_applied,
-    ledgered_kinds: Collection[str] = (),
-    doubt_may_remain: bool = False,
-) -> Report:
-    """Name every breach of the promises.
-
-    `faults` is how many fired. `counts(answer)` is how many `counted` events a settled command must have, or `None`
-    for any number. An `applied` command of one of the `ledgered_kinds` must be in the ledger. With `doubt_may_remain`,
-    a command may end in doubt, and its session's deliveries may stay parked.
-    """
-    checker = _Checker(counts, ledgered_kinds)
-    for record in sent:
-        checker.sent(Sent(*record))
-    for answer in answers:
-        checker.answer(_parsed(answer))
-    for event in events:
-        checker.event(_parsed(event))
-    checker.find_homes()
-    for entry in ledger:
-        checker.entry(Entry(*entry))
-    checker.conclude(doubt_may_remain)
-    report = checker.report
-    if not faults or report.totals["applied"] < applied_min:
-        report.add(Breach.VACUOUS, f"{faults} faults fired, and", f"{report.totals['applied']} commands were applied")
-    return report
-
-
-def _parsed(value: Json) -> dict[str, Any]:
-    return value if isinstance(value, dict) else orjson.loads(value)
-
-
-def _digest(value: object) -> int:
-    return hash(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
-
-
-def _place(partition: int, offset: int) -> int:
-    return offset << 16 | partition
-
-
-def _spelt(place: int) -> str:
-    return f"partition {place & 0xFFFF}, offset {place >> 16}"
+from .evidence import Entry, Sent, code_of, digest_of, parsed, place_of, spelt
+from .report import Breach, Report
 
 
 @dataclass(slots=True)
@@ -177,9 +46,11 @@ class _Session:
     digests: array = field(default_factory=lambda: array("q"))
 
 
-class _Checker:
-    def __init__(self, counts: Callable[[dict[str, Any]], int | None], ledgered_kinds: Collection[str]) -> None:
-        self.report = Report()
+class History:
+    def __init__(
+        self, report: Report, counts: Callable[[dict[str, Any]], int | None], ledgered_kinds: Collection[str]
+    ) -> None:
+        self.report = report
         self._counts = counts
         self._ledgered_kinds = ledgered_kinds
         self._sessions: dict[str, _Session] = {}
@@ -200,18 +71,12 @@ class _Checker:
             session.commands[command_id] = _Command()
         return session.commands[command_id]
 
-    def sent(self, record: Sent) -> None:
-        place = _place(record.partition, record.offset)
-        session = None
-        try:
-            command = _parsed(record.value or b"")
-            if type(command["session_id"]) is type(command["command_id"]) is str:
-                session = self._session(command["session_id"])
-        except (ValueError, TypeError, KeyError):
-            pass  # Not a command, but its rejection is owed all the same.
+    def sent(self, record: Sent, command: dict[str, Any] | None) -> None:
+        place = place_of(record)
+        # One that is no command is owed its rejection all the same.
+        session = command and self._session(command["session_id"])
         if session is not None and record.forwarded_from is not None:
-            source = _parsed(record.forwarded_from)
-            self._forwarded_to.setdefault(_place(source["partition"], source["offset"]), place)
+            self._forwarded_to.setdefault(place_of(parsed(record.forwarded_from)), place)
             session.home = record.partition
             return
         self.report.totals["deliveries"] += 1
@@ -223,7 +88,7 @@ class _Checker:
                 self._pins[place] = command["lease_epoch"]
 
     def answer(self, answer: dict[str, Any]) -> None:
-        place = _place(answer["source"]["partition"], answer["source"]["offset"])
+        place = place_of(answer["source"])
         is_first = self._unanswered.pop(place, False) is not False
         if answer["type"] == "rejected":
             self.report.totals["rejected"] += is_first
@@ -235,7 +100,7 @@ class _Checker:
             self._settled(session, command, answer, place)
         elif command.digest is None:
             command.doubted = True
-            if (answer["error"] or {}).get("code") == "ATTEMPT_ABANDONED":
+            if code_of(answer) == "ATTEMPT_ABANDONED":
                 command.abandoned_epoch = answer["attempt_journal_epoch"]
         elif is_first or not command.doubted:
             self.report.add(Breach.TWO_DISPOSITIONS, (session.id, answer["command_id"]), "fell in doubt once settled")
@@ -249,9 +114,9 @@ class _Checker:
         )
         if not answer["duplicate"]:
             if command.place not in (None, place):
-                report.add(Breach.TWO_DISPOSITIONS, where, f"was dispatched again from {_spelt(place)}")
+                report.add(Breach.TWO_DISPOSITIONS, where, f"was dispatched again from {spelt(place)}")
             command.place = place
-        digest = _digest(answer | {"source": None, "duplicate": None})
+        digest = digest_of(answer | {"source": None, "duplicate": None})
         if command.digest is not None:
             if digest != command.digest:
                 report.add(Breach.TWO_DISPOSITIONS, where, f"was answered otherwise before {answer}")
@@ -272,7 +137,7 @@ class _Checker:
 
     def event(self, event: dict[str, Any]) -> None:
         report, session = self.report, self._session(event["session_id"])
-        sequence, digest, data = event["sequence"], _digest(event), event["data"]
+        sequence, digest, data = event["sequence"], digest_of(event), event["data"]
         where = (session.id, sequence)
         index = bisect_left(session.sequences, sequence)
         if index < len(session.sequences):
@@ -357,7 +222,7 @@ class _Checker:
                     report.add(Breach.INVENTED, where, "is applied, and not in the ledger")
         for place, session in self._unanswered.items():
             if not (doubt_may_remain and session and session.id in in_doubt):
-                report.add(Breach.UNANSWERED, _spelt(place), f"of session {session and session.id!r}")
+                report.add(Breach.UNANSWERED, spelt(place), f"of session {session and session.id!r}")
         for (session_id, command_id), is_owed in self._follow_ups.items():
             if (command_id in self._session(session_id).commands) != is_owed:
                 report.add(Breach.LOST_FOLLOW_UP, (session_id, command_id), "never came" if is_owed else "came")
