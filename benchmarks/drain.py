@@ -51,6 +51,7 @@ def time_drain(
     workload: Workload,
     patience_seconds: float = 60,
     check: Callable[[Topics, Workload, float], list[int]] = check_answers,
+    warm_up_share: float = WARM_UP_SHARE,
 ) -> Drain:
     """Raises `WrongOutput` if the worker answers wrongly, exits, or is silent for `patience_seconds`."""
     launched = time.time()
@@ -61,7 +62,7 @@ def time_drain(
 
     # The first answers were worked on before any clock outside could start, so they only start it.
     # What error remains is at most one of the worker's batches, against the length of the run.
-    start_ms, end_ms = appended_ms[int(len(appended_ms) * WARM_UP_SHARE)], appended_ms[-1]
+    start_ms, end_ms = appended_ms[int(len(appended_ms) * warm_up_share)], appended_ms[-1]
     if start_ms == end_ms:
         raise ValueError(f"{workload.commands} commands were answered in one instant; time more of them.")
     timed_answers = len(appended_ms) - bisect_right(appended_ms, start_ms)

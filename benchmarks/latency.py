@@ -11,9 +11,10 @@ import psutil
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer
 
 from benchmarks import ours
+from benchmarks.builds import Build
 from benchmarks.drain import running_worker
 from benchmarks.ours import Row, Servers
-from benchmarks.peers.registry import PEERS
+from benchmarks.peers.registry import PIPE
 from benchmarks.workload import Topics, Workload, WrongOutput, check_answers, fresh_topics
 from tests.servers import scratch_database
 
@@ -57,10 +58,10 @@ def _percentiles(latencies: list[float]) -> tuple[float, float]:
     return cuts[49] * 1000, cuts[98] * 1000
 
 
-def measure(servers: Servers) -> Iterator[Row]:
+def measure(servers: Servers, build: Build) -> Iterator[Row]:
     with (
         fresh_topics(servers.kafka, 16) as topics,
-        PEERS["pipe"].launch(topics, servers.postgres) as launch,
+        PIPE.launch(topics) as launch,
         running_worker(*launch),
     ):
         median, pipe_p99 = _percentiles(_latencies(topics, Workload(commands=COMMANDS, redelivered=0)))
@@ -69,9 +70,9 @@ def measure(servers: Servers) -> Iterator[Row]:
         with (
             fresh_topics(servers.kafka, 16) as topics,
             scratch_database(servers.postgres) as database,
-            running_worker(*ours.launch(topics, database)) as worker,
+            running_worker(*ours.launch(topics, database, build=build)) as worker,
         ):
             median, p99 = _percentiles(_latencies(topics, Workload(commands=COMMANDS, redelivered=0, kind=kind)))
-            yield f"Onceward, {kind}", f"p50 {median:.1f} ms, p99 {p99:.1f} ms ({p99 / pipe_p99:.1f}x the pipe's)"
+            yield f"{build.title}, {kind}", f"p50 {median:.1f} ms, p99 {p99:.1f} ms ({p99 / pipe_p99:.1f}x the pipe's)"
             if kind == "at_most_once":
                 yield "An idle worker", f"{psutil.Process(worker.pid).cpu_percent(IDLE_SECONDS):.1f}% of a core"

@@ -1,18 +1,17 @@
 """Launches Onceward for a benchmark, with its default settings."""
 
-import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import asyncpg
-
+from benchmarks import notes
+from benchmarks.builds import CURRENT, Build
+from benchmarks.database import sql
 from benchmarks.drain import Drain, time_drain
+from benchmarks.table import Row as Row
 from benchmarks.workload import Topics, Workload, check_answers, prefilled
-from tests.rig import ONCEWARD, ROOT
+from tests.rig import ROOT
 from tests.servers import scratch_database
-
-Row = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,10 @@ class Servers:
     postgres: str
 
 
-def launch(topics: Topics, journal: str, env: Mapping[str, str] = {}) -> tuple[list[str], dict[str, str]]:
-    return [ONCEWARD, "run", "benchmarks.apps:app"], {
+def launch(
+    topics: Topics, journal: str, env: Mapping[str, str] = {}, build: Build = CURRENT
+) -> tuple[list[str], dict[str, str]]:
+    return [build.program(), "run", "benchmarks.apps:app"], {
         "PYTHONPATH": str(ROOT),
         "BENCH_APP": topics.name,
         "ONCEWARD_BOOTSTRAP": topics.bootstrap,
@@ -35,26 +36,21 @@ def launch(topics: Topics, journal: str, env: Mapping[str, str] = {}) -> tuple[l
 def prepared(servers: Servers, workload: Workload) -> Iterator[tuple[Topics, str]]:
     """The prefilled topics, and a database with only the table that the `transaction` handler writes."""
     with prefilled(servers.kafka, workload) as topics, scratch_database(servers.postgres) as database:
-        sql(database, "CREATE TABLE notes (id text PRIMARY KEY, note text)")
+        sql(database, notes.TABLE)
         yield topics, database
 
 
-def drain(servers: Servers, workload: Workload, env: Mapping[str, str] = {}, check: Callable = check_answers) -> Drain:
+def drain(
+    servers: Servers,
+    workload: Workload,
+    env: Mapping[str, str] = {},
+    check: Callable = check_answers,
+    build: Build = CURRENT,
+) -> Drain:
     with prepared(servers, workload) as (topics, database):
-        return time_drain(*launch(topics, database, env), topics, workload, check=check)
-
-
-def sql(database: str, *statements: str) -> object:
-    """Run each statement, and return the first value of the last."""
-
-    async def run() -> object:
-        connection = await asyncpg.connect(database)
-        try:
-            return [await connection.fetchval(statement) for statement in statements][-1]
-        finally:
-            await connection.close()
-
-    return asyncio.run(run())
+        result = time_drain(*launch(topics, database, env, build), topics, workload, check=check)
+        notes.check(database, workload)
+    return result
 
 
 def rate(result: Drain) -> str:

@@ -1,42 +1,90 @@
-"""Onceward and its peers on the same work."""
+"""Onceward, its last release and its peers on the same work."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import chart, ours
-from benchmarks.drain import time_drain
-from benchmarks.ours import Row, Servers
-from benchmarks.peers.registry import PEERS
+from benchmarks import chart, notes, ours, storage
+from benchmarks.builds import CURRENT, RELEASED, Build
+from benchmarks.comparisons import COMPARISONS, JOURNAL_BYTES_GOAL
+from benchmarks.drain import Drain, time_drain
+from benchmarks.ours import Servers
+from benchmarks.peers.registry import Peer
+from benchmarks.table import Heading, Row
 from benchmarks.workload import Workload
 
-CHART = Path(".cache/throughput.svg")
+CHARTS = Path(".cache")
 
 
-def measure(servers: Servers) -> Iterator[Row]:
+@dataclass(frozen=True)
+class Weighed:
+    """A drain, with the bytes that it wrote for each distinct command."""
+
+    drain: Drain
+    journal_bytes: float
+    wal_bytes: float
+
+
+def measure(servers: Servers, kinds: list[str], scale: float) -> Iterator[Row]:
+    charted = {}
+    for kind in kinds:
+        charted[f"{kind}: {COMPARISONS[kind].work}"] = yield from _compare(servers, kind, scale)
+    # A run of one kind must not replace the chart of them all.
+    path = CHARTS / (f"throughput-{kinds[0]}.svg" if len(kinds) == 1 else "throughput.svg")
+    CHARTS.mkdir(exist_ok=True)
+    path.write_text(chart.bars(charted, highlight=CURRENT.title))
+    yield Heading(["Chart"])
+    yield (str(path),)
+
+
+def _compare(servers: Servers, kind: str, scale: float) -> Generator[Row, None, dict[str, float]]:
+    """Yields a table of rates and one of bytes, and returns each system's rate."""
+    comparison = COMPARISONS[kind]
     rates = {}
-    for peer in PEERS.values():
-        result = peer.drain(servers.kafka, servers.postgres)
-        rates[peer.name] = result.per_second
-        yield peer.title, ours.rate(result)
-    for kind, commands in (("at_most_once", 300_000), ("state", 600_000)):
-        workload = Workload(commands=commands, kind=kind)
-        with ours.prepared(servers, workload) as (topics, database):
-            result = time_drain(*ours.launch(topics, database), topics, workload)
-            rates[kind] = result.per_second
-            yield f"Onceward, {kind}", ours.rate(result)
-            tables = f"'\"onceward_{topics.name}\".commands'", f"'\"onceward_{topics.name}\".tallies'"
-            size = " + ".join(f"pg_total_relation_size({table})" for table in tables)
-            each = ours.sql(database, f'SELECT ({size}) / count(*) FROM "onceward_{topics.name}".commands')
-            yield f"Journal bytes a command, {kind}", f"{each}"
-    for kind, peer in (
-        ("state", "quix"),
-        ("state", "faststream-batch"),
-        ("state", "hand-tuned"),
-        ("at_most_once", "faststream-each"),
-        ("at_most_once", "dbos"),
+
+    def row(title: str, result: Drain, goal: float | None, guarantee: str) -> Row:
+        rates[title] = result.per_second
+        ratio = rates[CURRENT.title] / result.per_second
+        figures = f"{result.per_second:,.0f}", f"{result.peak_rss_bytes / 1e6:,.0f} MB", f"{ratio:.2f}x"
+        return title, *figures, _verdict(f"{goal:g}x", ratio >= goal) if goal else "", guarantee
+
+    yield Heading([f"`{kind}`: {comparison.work}", "A second", "Peak memory", "Our ratio", "Goal", "Guarantee"])
+    workload = Workload(commands=comparison.commands, kind=kind).scaled(scale)
+    current = _weigh(servers, workload, CURRENT)
+    yield row(CURRENT.title, current.drain, None, comparison.guarantee)
+    released = _weigh(servers, workload, RELEASED)
+    yield row(RELEASED.title, released.drain, comparison.goal_against_release, comparison.guarantee)
+    for rival in comparison.rivals:
+        result = _drain(servers, Workload(commands=rival.commands, kind=kind).scaled(scale), rival.peer)
+        yield row(rival.peer.title, result, rival.goal, rival.peer.guarantee)
+
+    yield Heading([f"`{kind}`: bytes a command", CURRENT.title, RELEASED.title, "Goal"])
+    for title, now, before, most in (
+        ("Journal", current.journal_bytes, released.journal_bytes, JOURNAL_BYTES_GOAL),
+        ("WAL", current.wal_bytes, released.wal_bytes, comparison.wal_bytes_goal),
     ):
-        yield f"{kind} against {PEERS[peer].title}", f"{rates[kind] / rates[peer]:.2f}x"
-    titles = {name: PEERS[name].title if name in PEERS else f"Onceward, {name}" for name in rates if name != "pipe"}
-    CHART.parent.mkdir(exist_ok=True)
-    CHART.write_text(chart.bars({title: rates[name] for name, title in titles.items()}, highlight="Onceward"))
-    yield "Chart", str(CHART)
+        yield title, f"{now:,.0f}", f"{before:,.0f}", _verdict(f"{most}", now <= most) if most else ""
+    return rates
+
+
+def _verdict(goal: str, met: bool) -> str:
+    return f"{goal}, {'met' if met else 'not met'}"
+
+
+def _weigh(servers: Servers, workload: Workload, build: Build) -> Weighed:
+    with ours.prepared(servers, workload) as (topics, database):
+        launch = ours.launch(topics, database, build=build)
+        wal_before = storage.wal_position(database)
+        result = time_drain(*launch, topics, workload)
+        wal_bytes = storage.wal_position(database) - wal_before
+        journal_bytes = storage.journal_bytes(database, topics.name)
+        notes.check(database, workload)
+    distinct = max(workload.deliveries()) + 1
+    return Weighed(result, journal_bytes / distinct, wal_bytes / distinct)
+
+
+def _drain(servers: Servers, workload: Workload, peer: Peer) -> Drain:
+    with ours.prepared(servers, workload) as (topics, database), peer.launch(topics, database) as launch:
+        result = time_drain(*launch, topics, workload, warm_up_share=peer.warm_up_share)
+        notes.check(database, workload)
+    return result

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from benchmarks import ours
+from benchmarks.builds import Build
 from benchmarks.drain import time_drain
 from benchmarks.ours import Row, Servers
 from benchmarks.workload import Workload, check_rejections
@@ -41,35 +42,38 @@ FEATURES = {
 }
 
 
-def slow_handler(servers: Servers) -> Iterator[Row]:
-    result = ours.drain(servers, Workload(commands=50_000, partitions=1, redelivered=0, kind="slow"))
+def slow_handler(servers: Servers, build: Build) -> Iterator[Row]:
+    result = ours.drain(servers, Workload(commands=50_000, partitions=1, redelivered=0, kind="slow"), build=build)
     yield "A 50 ms handler on one partition", f"{ours.rate(result)} ({result.per_second / 5120:.0%} of 5,120)"
 
 
-def shapes(servers: Servers) -> Iterator[Row]:
+def shapes(servers: Servers, build: Build) -> Iterator[Row]:
     for title, workload in SHAPES.items():
-        yield title, ours.rate(ours.drain(servers, workload))
+        yield title, ours.rate(ours.drain(servers, workload, build=build))
     malformed = Workload(commands=100_000, kind="")
-    yield "All malformed", ours.rate(ours.drain(servers, malformed, check=check_rejections))
+    yield "All malformed", ours.rate(ours.drain(servers, malformed, check=check_rejections, build=build))
     for workload in (_state(), Workload(commands=80_000, kind="at_most_once")):
         with tempfile.TemporaryDirectory() as folder:
-            on_sqlite = ours.drain(servers, workload, {"ONCEWARD_JOURNAL": f"sqlite:///{folder}/journal.db"})
+            on_sqlite = ours.drain(
+                servers, workload, {"ONCEWARD_JOURNAL": f"sqlite:///{folder}/journal.db"}, build=build
+            )
         yield f"SQLite, `{workload.kind}`", ours.rate(on_sqlite)
         with ours.prepared(servers, workload) as (topics, database), Proxy(database, delay_seconds=0.0005) as proxy:
-            delayed = time_drain(*ours.launch(topics, proxy.address), topics, workload)
+            delayed = time_drain(*ours.launch(topics, proxy.address, build=build), topics, workload)
         yield f"1 ms more to the journal and back, `{workload.kind}`", ours.rate(delayed)
 
 
-def features(servers: Servers) -> Iterator[Row]:
+def features(servers: Servers, build: Build) -> Iterator[Row]:
     with ours.prepared(servers, workload := _state(100_000)) as (topics, database):
         env = {
             "BENCH_SOURCE": topics.commands,
             "ONCEWARD_COMMANDS_TOPIC": f"{topics.name}.relayed",
             "ONCEWARD_START_FROM": "earliest",
         }
-        yield "From an existing topic", ours.rate(time_drain(*ours.launch(topics, database, env), topics, workload))
+        relayed = time_drain(*ours.launch(topics, database, env, build), topics, workload)
+    yield "From an existing topic", ours.rate(relayed)
     for title, workload in FEATURES.items():
-        yield title, ours.rate(ours.drain(servers, workload))
+        yield title, ours.rate(ours.drain(servers, workload, build=build))
 
 
 def telemetry(servers: Servers) -> Iterator[Row]:

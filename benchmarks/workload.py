@@ -11,11 +11,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
+
+# For each hexadecimal digit, a letter of two, three or four bytes.
+_BEYOND_ASCII = str.maketrans("0123456789abcdef", "éñüßжщλω注文確認한글🙂🚀")
 
 
 class WrongOutput(Exception):
@@ -33,6 +36,11 @@ class Workload:
     payload_bytes: int = 130
     kind: str = "count"
     seed: int = 1
+    nested: bool = False
+    ascii: bool = True
+
+    def scaled(self, factor: float) -> "Workload":
+        return replace(self, commands=round(self.commands * factor))
 
     def deliveries(self) -> Iterator[int]:
         """The number of the command in each record. A redelivery repeats any earlier one, near or far."""
@@ -47,7 +55,12 @@ class Workload:
 
     def identity(self, number: int) -> tuple[str, str]:
         """The session and command id. Sessions take turns, so `sessions=commands` makes each one new."""
-        return f"session-{number % self.sessions}", self._noise("id", number, 32)
+        return f"{'session' if self.ascii else 'сессия'}-{number % self.sessions}", self._noise("id", number, 32)
+
+    def payload(self, number: int) -> dict:
+        # Those letters take 2.6 bytes on average.
+        note = self._noise("note", number, self.payload_bytes if self.ascii else int(self.payload_bytes / 2.6))
+        return _order(number, note) if self.nested else {"note": note}
 
     def counter_after(self, number: int) -> int:
         return number // self.sessions + 1
@@ -60,13 +73,29 @@ class Workload:
                 "session_id": session_id,
                 "command_id": command_id,
                 "command_kind": self.kind,
-                "payload": {"note": self._noise("note", number, self.payload_bytes)},
+                "payload": self.payload(number),
             }
             yield session_id.encode(), orjson.dumps(command)
 
     def _noise(self, purpose: str, number: int, length: int) -> str:
         # Derived rather than stored, so that millions of commands take no memory.
-        return hashlib.shake_128(f"{self.seed}/{purpose}/{number}".encode()).hexdigest(length // 2)
+        digits = hashlib.shake_128(f"{self.seed}/{purpose}/{number}".encode()).hexdigest(length // 2)
+        return digits if self.ascii else digits.translate(_BEYOND_ASCII)
+
+
+def _order(number: int, noise: str) -> dict:
+    """A payload of about 400 bytes and four levels, with every type that JSON has."""
+    lines = [
+        {
+            "item": noise[at : at + 12],
+            "count": 1 + (number + at) % 5,
+            "price": (number + at) % 9973 / 100,
+            "tags": ["new"],
+        }
+        for at in (0, 12, 24, 36)
+    ]
+    customer = {"id": number, "address": {"street": noise[48:72], "city": noise[72:82], "floor": None}}
+    return {"customer": customer, "lines": lines, "gift": number % 7 == 0}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ async def open_inbox() -> asyncpg.Connection:
     return database
 
 
-async def apply_batch(database: asyncpg.Connection, commands: list[dict]) -> list[dict]:
+async def apply_batch(database: asyncpg.Connection, commands: list[dict], with_notes: bool) -> list[dict]:
     batch = identities(commands)
     session_ids, command_ids = zip(*batch, strict=True)
     async with database.transaction():
@@ -25,5 +25,12 @@ async def apply_batch(database: asyncpg.Connection, commands: list[dict]) -> lis
         answers = count(batch, seen, counters)
         new = [(*identity, result) for identity, result in islice(seen.items(), known, None)]
         await database.copy_records_to_table("inbox", records=new)
+        if with_notes:
+            notes = [
+                (command["command_id"], command["payload"]["note"])
+                for command, answer in zip(commands, answers, strict=True)
+                if not answer["duplicate"]
+            ]
+            await database.copy_records_to_table("notes", records=notes)
         await database.execute(inbox_sql.SAVE_COUNTERS, list(counters), list(counters.values()))
     return answers

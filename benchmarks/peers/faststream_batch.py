@@ -1,6 +1,7 @@
-"""FastStream with an inbox table: a transaction for each batch."""
+"""FastStream with an inbox table: a transaction for each batch. With `--notes`, it copies in their rows too."""
 
 import asyncio
+import sys
 
 import orjson
 import uvloop
@@ -12,7 +13,7 @@ from benchmarks.peers.batch_inbox import apply_batch, open_inbox
 from benchmarks.peers.faststream_app import SUBSCRIPTION, lean_broker
 
 
-async def main() -> None:
+async def main(with_notes: bool) -> None:
     database = await open_inbox()
     broker = lean_broker()
 
@@ -20,7 +21,7 @@ async def main() -> None:
         job.COMMANDS, batch=True, max_records=job.BATCH_RECORDS, ack_policy=AckPolicy.ACK, **SUBSCRIPTION
     )
     async def handle(message) -> None:
-        answers = await apply_batch(database, [orjson.loads(body) for body in message.body])
+        answers = await apply_batch(database, [orjson.loads(body) for body in message.body], with_notes)
         sent = []
         for partition, pairs in job.kafka_batches(message.raw_message, answers):
             batch = [KafkaPublishMessage(orjson.dumps(answer), key=record.key) for record, answer in pairs]
@@ -31,4 +32,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    uvloop.run(main("--notes" in sys.argv))

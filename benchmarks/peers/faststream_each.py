@@ -1,7 +1,9 @@
-"""FastStream with an inbox table: a transaction for each message, and a consumer for each partition."""
+"""FastStream with an inbox table: a consumer for each partition, and a commit for each message and its row."""
 
 import asyncio
+import sys
 from collections import defaultdict
+from collections.abc import Callable
 
 import asyncpg
 import orjson
@@ -19,7 +21,21 @@ async def keep_session(_connection: asyncpg.Connection) -> None:
     """The pool's own reset would double the round trips, and there is no session state to clear."""
 
 
-async def main() -> None:
+async def in_transaction(pool: asyncpg.Pool, session_id: str, command_id: str, note: str) -> asyncpg.Record:
+    """The handler runs SQL of its own between BEGIN and COMMIT, as one of ours does."""
+    async with pool.acquire() as connection, connection.transaction():
+        _, duplicate = outcome = await connection.fetchrow(inbox_sql.APPLY_ONE, session_id, command_id)
+        if not duplicate:
+            await connection.execute(inbox_sql.INSERT_NOTE, command_id, note)
+    return outcome
+
+
+async def in_one_statement(pool: asyncpg.Pool, session_id: str, command_id: str, note: str) -> asyncpg.Record:
+    """One round trip in place of four, for an effect that can be written into the inbox's own statement."""
+    return await pool.fetchrow(inbox_sql.APPLY_ONE_WITH_NOTE, session_id, command_id, note)
+
+
+async def main(apply: Callable) -> None:
     pool = await asyncpg.create_pool(
         job.POSTGRES,
         min_size=CONSUMERS,
@@ -35,7 +51,8 @@ async def main() -> None:
     async def handle(message) -> None:
         record, command = message.raw_message, orjson.loads(message.body)
         identity = command["session_id"], command["command_id"]
-        answer = orjson.dumps(job.answer(*identity, *await pool.fetchrow(inbox_sql.APPLY_ONE, *identity)))
+        outcome = await apply(pool, *identity, command["payload"]["note"])
+        answer = orjson.dumps(job.answer(*identity, *outcome))
         sent = unconfirmed[message.consumer]
         sent.append(
             await broker.publish(answer, job.ANSWERS, key=record.key, partition=record.partition, no_confirm=True)
@@ -49,4 +66,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    uvloop.run(main(in_one_statement if "--one-statement" in sys.argv else in_transaction))

@@ -11,8 +11,7 @@ CREATE TABLE counters (session_id text COLLATE "C" PRIMARY KEY, value bigint NOT
 # Plans are cached while the tables are empty, and a scan chosen then would get slower with every command.
 PLANNER = {"enable_seqscan": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "jit": "off"}
 
-# One statement, so the whole transaction is one round trip. It returns (result, duplicate).
-APPLY_ONE = """
+_DEDUPE_AND_COUNT = """
 WITH seen AS (
     SELECT result FROM inbox WHERE session_id = $1 AND command_id = $2
 ), counted AS (
@@ -21,9 +20,14 @@ WITH seen AS (
     RETURNING value
 ), recorded AS (
     INSERT INTO inbox SELECT $1, $2, value FROM counted
-)
-SELECT result, true FROM seen UNION ALL SELECT value, false FROM counted
-"""
+)"""
+_OUTCOME = "SELECT result, true FROM seen UNION ALL SELECT value, false FROM counted"
+
+# Each is one statement, and so one round trip. They return (result, duplicate).
+APPLY_ONE = f"{_DEDUPE_AND_COUNT} {_OUTCOME}"
+APPLY_ONE_WITH_NOTE = f"{_DEDUPE_AND_COUNT}, noted AS (INSERT INTO notes SELECT $2, $3 FROM counted) {_OUTCOME}"
+
+INSERT_NOTE = "INSERT INTO notes VALUES ($1, $2)"
 
 FIND_SEEN = """
 SELECT session_id, command_id, result

@@ -1,6 +1,6 @@
-"""The limit: no journal at all. It dedupes in memory, only so that it faces the same check as the rest.
+"""The floor for latency: no journal, and no lingering.
 
-It never lingers, so it is also the floor for latency.
+It dedupes in memory, only so that it faces the same check as the rest.
 """
 
 import uvloop

@@ -1,52 +1,34 @@
-"""Which peers there are, and how to install and launch each."""
+"""Which peers there are, and what each guarantees."""
 
-import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
-from uv import find_uv_bin
-
-from benchmarks.drain import Drain, time_drain
-from benchmarks.workload import Topics, Workload, prefilled
-from tests.servers import scratch_database
-from tests.servers.cache import cached_folder
-from tests.servers.process import run
-
-_HERE = Path(__file__).resolve().parent
+from benchmarks.drain import WARM_UP_SHARE
+from benchmarks.peers.launchers.java import kafka_streams
+from benchmarks.peers.launchers.python import worker
+from benchmarks.peers.launchers.restate import restate
+from benchmarks.workload import Topics
+from tests.rig import ROOT
 
 
 @dataclass(frozen=True)
 class Peer:
-    """`commands` takes it 5 to 10 s on two cores. `environment` names a file in `requirements/`."""
+    """`launcher` installs it on first use, and gives the argv of its worker, with any server that it needs running."""
 
-    name: str
     title: str
-    module: str
-    environment: str
-    commands: int
-
-    def install(self) -> Path:
-        """The Python of its environment, which is built on first use and again when the pins change."""
-        pins = _HERE / "requirements" / f"{self.environment}.txt"
-
-        def build(folder: Path) -> None:
-            uv = find_uv_bin()
-            run([uv, "venv", "--python", sys.executable, folder / "venv"])
-            run([uv, "pip", "install", "--python", folder / "venv", "--requirements", pins])
-
-        folder = cached_folder(f"peer-{self.environment}", sys.version + pins.read_text(), build)
-        return folder / "venv" / "bin" / "python"
+    guarantee: str
+    launcher: Callable[[], AbstractContextManager[list[str]]]
+    warm_up_share: float = WARM_UP_SHARE
 
     @contextmanager
-    def launch(self, topics: Topics, postgres_url: str) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """The argv and env of a worker on `topics`, with an empty database and folder for the block."""
-        argv = [str(self.install()), "-m", f"{__package__}.{self.module}"]
-        with scratch_database(postgres_url) as database, tempfile.TemporaryDirectory() as folder:
+    def launch(self, topics: Topics, database: str = "") -> Iterator[tuple[list[str], dict[str, str]]]:
+        """The argv and env of a worker on `topics`, with an empty folder for the block."""
+        with self.launcher() as argv, tempfile.TemporaryDirectory() as folder:
             env = {
-                "PYTHONPATH": str(_HERE.parents[1]),
+                "PYTHONPATH": str(ROOT),
                 "BENCH_BOOTSTRAP": topics.bootstrap,
                 "BENCH_GROUP": topics.name,
                 "BENCH_COMMANDS": topics.commands,
@@ -57,20 +39,45 @@ class Peer:
             }
             yield argv, env
 
-    def drain(self, bootstrap: str, postgres_url: str, workload: Workload | None = None) -> Drain:
-        workload = workload or Workload(commands=self.commands)
-        with prefilled(bootstrap, workload) as topics, self.launch(topics, postgres_url) as (argv, env):
-            return time_drain(argv, env, topics, workload)
 
+_INBOX = "no fence or outbox"
 
-PEERS = {
-    peer.name: peer
-    for peer in (
-        Peer("dbos", "DBOS, ordered Kafka consumer", "dbos_ordered", "dbos", 1_500),
-        Peer("faststream-each", "FastStream, inbox per message", "faststream_each", "faststream", 35_000),
-        Peer("quix", "Quix Streams, exactly-once", "quix_exactly_once", "quix", 250_000),
-        Peer("faststream-batch", "FastStream, inbox in batches", "faststream_batch", "faststream", 450_000),
-        Peer("hand-tuned", "aiokafka and asyncpg by hand", "hand_tuned", "aiokafka", 600_000),
-        Peer("pipe", "aiokafka, no journal", "pipe", "aiokafka", 1_200_000),
-    )
-}
+FASTSTREAM_BATCHES = Peer(
+    "FastStream, in batches",
+    f"A batch's state commits once; {_INBOX}",
+    partial(worker, "faststream", "faststream_batch"),
+)
+FASTSTREAM_COPY = Peer(
+    "FastStream, in batches with COPY",
+    f"A batch's rows and state commit once; {_INBOX}",
+    partial(worker, "faststream", "faststream_batch", "--notes"),
+)
+FASTSTREAM_TRANSACTIONS = Peer(
+    "FastStream, a transaction for each message",
+    f"Row and state commit once; {_INBOX}",
+    partial(worker, "faststream", "faststream_each"),
+)
+FASTSTREAM_STATEMENTS = Peer(
+    "FastStream, one statement for each message",
+    f"Row and state commit once, if the effect fits the statement; {_INBOX}",
+    partial(worker, "faststream", "faststream_each", "--one-statement"),
+)
+QUIX = Peer(
+    "Quix Streams, exactly-once",
+    "State and answer commit once, within Kafka",
+    partial(worker, "quix", "quix_exactly_once"),
+)
+KAFKA_STREAMS = Peer(
+    "Kafka Streams, exactly-once",
+    "State and answer commit once, within Kafka",
+    kafka_streams,
+    # The JVM is still compiling it for the first several hundred thousand commands.
+    warm_up_share=0.5,
+)
+RESTATE = Peer("Restate, Python SDK", "State commits once; the answer does not wait for that", restate)
+DBOS = Peer(
+    "DBOS, ordered Kafka consumer",
+    "Recorded before it runs; runs again after a crash",
+    partial(worker, "dbos", "dbos_ordered"),
+)
+PIPE = Peer("aiokafka, no journal", "Nothing survives a crash", partial(worker, "aiokafka", "pipe"))

@@ -1,0 +1,26 @@
+<!-- `mvn` copies Kafka Streams, and all that it needs, to libs/. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>onceward</groupId>
+  <artifactId>peer-kafka-streams</artifactId>
+  <version>1</version>
+  <packaging>pom</packaging>
+  <properties>
+    <outputDirectory>libs</outputDirectory>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>4.4.0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+  <build>
+    <defaultGoal>org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies</defaultGoal>
+  </build>
+</project>
