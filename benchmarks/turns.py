@@ -55,12 +55,12 @@ class Bench:
                     await client.restore(f"probe-{partition}", command_id="probe", partition=partition, timeout=120)
                 yield client, psutil.Process(worker.pid)
 
-    async def debts(self, kind: str) -> int:
+    async def pending(self, kind: str) -> int:
         schema = await asyncio.to_thread(
-            ours.sql, self.database, "SELECT quote_ident(schemaname) FROM pg_tables WHERE tablename = 'debts'"
+            ours.sql, self.database, "SELECT quote_ident(schemaname) FROM pg_tables WHERE tablename = 'pending'"
         )
         await asyncio.sleep(0.5)
-        count = f"SELECT count(*) FROM {schema}.debts WHERE kind = '{kind}'"
+        count = f"SELECT count(*) FROM {schema}.pending WHERE kind = '{kind}'"
         return await asyncio.to_thread(ours.sql, self.database, count)
 
 
@@ -97,7 +97,7 @@ async def _streaming(bench: Bench, scale: float) -> list[Row]:
         # A session's commands are answered in order, so after these every turn has begun.
         restores = (client.restore(f"session-{each}", command_id="begun", timeout=120) for each in range(STREAMS))
         await asyncio.gather(*restores)
-        while await bench.debts("turn"):
+        while await bench.pending("turn"):
             pass
     published_ms = sorted(await asyncio.to_thread(_read_tokens, bench.topics, tokens))
     timed = [at_ms for at_ms in published_ms if at_ms > published_ms[int(len(published_ms) * WARM_UP_SHARE)]]
@@ -132,7 +132,7 @@ async def _parked(bench: Bench, scale: float) -> list[Row]:
         return worker.memory_info().rss / 1e6
 
     async def all_parked() -> bool:
-        return await bench.debts("gate") == sessions
+        return await bench.pending("gate") == sessions
 
     async with bench.worker() as (client, worker):
         none = await resident_mb(worker)

@@ -19,13 +19,12 @@ from onceward.console import Access, serving
 from onceward.inspect import queries
 from onceward.inspect.verify import verify
 from onceward.settings import Settings
-from onceward_contracts.records import TIMER, Debt, Envelope
-from onceward_contracts.rules import attempts, writing
-from onceward_contracts.rules.attempts import Ending
-from onceward_contracts.rules.modes import MODES
-from onceward_contracts.session import Batch, Changes, Session
-from onceward_contracts.wire import Command, CommandKeys
+from onceward_contracts.records import TIMER, Pending
+from onceward_contracts.rules.finish import Ending
+from onceward_contracts.session import Changes, Session
+from onceward_contracts.wire import Command
 from onceward_journal import Journal, open_journal
+from tests.filling import Filler, vacuum
 from tests.servers import postgres_server, scratch_database
 
 APP = "views"
@@ -38,47 +37,38 @@ REPEATS = 5
 
 
 async def fill(journal: Journal, commands: int) -> None:
-    for partition in range(PARTITIONS):
-        await journal.acquire(partition, "benchmark", 3600)
+    filler = Filler(journal, PARTITIONS)
+    await filler.start()
     now_ms = int(time.time() * 1000)
     names = ["busiest", *(f"session-{number}" for number in range(commands // 100))]
-    sessions = await journal.claim([(name, index % PARTITIONS, 1) for index, name in enumerate(names)], now_ms)
-    for commit, first in enumerate(range(0, commands, COMMANDS_PER_COMMIT), 1):
+    sessions = await filler.load({name: index % PARTITIONS for index, name in enumerate(names)})
+    for first in range(0, commands, COMMANDS_PER_COMMIT):
         at_ms = now_ms - 3_500_000 * (commands - first) // commands
-        batches = [Batch(partition, 1) for partition in range(PARTITIONS)]
         for number in range(first, min(commands, first + COMMANDS_PER_COMMIT)):
             is_busiest = number % round(1 / BUSIEST_SHARE) == 0
             session = sessions[names[0 if is_busiest else 1 + number * 7919 % (len(names) - 1)]]
-            write_command(batches[session.home], session, number, at_ms)
-        for batch in batches:
-            batch.number = commit
-        assert not await journal.commit(batches, at_ms)
-    if journal.driver.has_transactions:
-        # As autovacuum would have. SQLite gets no statistics in real use, so it gets none here.
-        await journal.driver.query("ANALYZE")
+            write_command(filler, session, number, at_ms)
+        await filler.commit(at_ms)
 
 
-def write_command(batch: Batch, session: Session, number: int, at_ms: int) -> None:
+def write_command(filler: Filler, session: Session, number: int, at_ms: int) -> None:
     """One in a thousand is left in doubt, and one in a hundred refused. Some emit, set a timer or open a gate."""
     command = Command(session.id, f"command-{number}", KINDS[number % len(KINDS)], {"note": f"{number:x}" * 26})
-    members = {"session_id": session.id, "command_id": command.command_id, "command_kind": command.kind}
-    envelope = Envelope(orjson.dumps(members | {"payload": command.payload}), None, {"partition": 0, "offset": number})
-    key = CommandKeys(APP, session.id).of(command.command_id)
-    attempt = attempts.first(session, command, envelope, key, MODES["at_most_once"], False, 1, at_ms)
+    attempt = filler.begin(session, command, "at_most_once", at_ms)
+    batch, key = filler.batches[session.home], attempt.key
     if number % 1000 == 1:
-        return writing.doubt(batch, session, attempt, 0, holds=False)
+        return batch.doubt(session, attempt, 0, holds=False)
     changes = Changes()
     if number % 5 == 0:
         changes.events.append(("noted", b"{}"))
     if number % 20 == 3:
-        changes.debts[TIMER, key] = Debt(TIMER, key, b"", 2**50)
+        changes.pending[TIMER, key] = Pending(TIMER, key, b"", 2**50)
     if number % 200 == 7:
         gate = {"name": "refund", "prompt": "Refund?", "actions": ["approve"], "turn_id": key, "data": None}
-        changes.debts["gate", key] = Debt("gate", key, orjson.dumps(gate), None)
-    writing.changed(batch, session, changes, key, (), at_ms)
+        changes.pending["gate", key] = Pending("gate", key, orjson.dumps(gate), None)
+    batch.change(session, changes, key, (), at_ms)
     ending = Ending("refused", "not_executed") if number % 100 == 2 else Ending("applied", "succeeded", b"1")
-    writing.settle(batch, session, attempt, writing.conclude(session, attempt, ending, 1, at_ms), None, False)
-    return None
+    return filler.settle(session, attempt, ending, at_ms)
 
 
 VIEWS = {
@@ -100,7 +90,8 @@ VIEWS = {
     "the busiest session's commands": lambda journal: queries.commands(journal, session_id="busiest"),
     "a timeline in the busiest session": lambda journal: queries.timeline(journal, "busiest", "command-0"),
     "a command that is not there": lambda journal: queries.command(journal, "busiest", "other"),
-    "search": lambda journal: queries.search(journal, "session-1"),
+    "a search that finds no command": lambda journal: queries.search(journal, "session-1"),
+    "a search for the oldest command": lambda journal: queries.search(journal, "command-0"),
 }
 PAGES = (
     "/",
@@ -121,6 +112,9 @@ async def measure(url: str, commands: int, explain: bool) -> None:
     journal = await open_journal(url, APP)
     try:
         await fill(journal, commands)
+        if journal.driver.has_transactions:
+            # As autovacuum would have. SQLite gets no statistics in real use, so it gets none here.
+            await vacuum(url, APP)
         print(f"\n| {url.partition(':')[0]}, {commands:,} commands | median | slowest |\n|---|---|---|")
         for name, view in VIEWS.items():
             await time_view(name, view, journal)

@@ -72,10 +72,10 @@ def _check_integer(text: str) -> None:
         raise InexactNumberError(clip(text))
 
 
-def _check_fraction(text: str) -> None:
+def exact_float(text: str) -> float:
     number = float(text)
     if text == repr(number):
-        return
+        return number
     try:
         # Seventeen digits is how C, among others, spells a double.
         exact = Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.17g}"), Decimal(number))
@@ -83,7 +83,8 @@ def _check_fraction(text: str) -> None:
         exact = False
     if not exact:
         raise InexactNumberError(clip(text))
+    return number
 
 
 _KEEPER = json.JSONDecoder(parse_float=_keep_fraction)
-_CHECKER = json.JSONDecoder(parse_int=_check_integer, parse_float=_check_fraction)
+_CHECKER = json.JSONDecoder(parse_int=_check_integer, parse_float=exact_float)

@@ -187,7 +187,7 @@ class LeaseLostError(OncewardError):
     def prose(self) -> str:
         return (
             f"The lease of epoch {self.epoch} is no longer held, so it cannot answer for "
-            f"{quote(self.command_id)}. Open the session again and repeat the command to learn its fate."
+            f"{quote(self.command_id)}. Open the session again and repeat the command to learn its result."
         )
 
 

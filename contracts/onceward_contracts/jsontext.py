@@ -40,14 +40,15 @@ def parse(raw: bytes | None) -> Any:
             raise TooDeepError(NESTING_MAX) from None
         raise MalformedRecordError(f"it is not JSON ({error.msg}, at character {error.pos})") from None
     if size > _COUNTED_BYTES_MAX or (size > 2 * NESTING_MAX and raw.count(b"[") + raw.count(b"{") > NESTING_MAX):
-        _check_nesting(value)
+        check_limits(value)
     # What is written back as it came has lost nothing, and that is quicker to see than a long number.
     if orjson.dumps(value) != raw:
         digits.refuse_inexact(raw)
     return value
 
 
-def _check_nesting(value: Any) -> None:
+def check_limits(value: Any) -> None:
+    """Raises if parsed JSON nests too deeply, or holds an integer beyond 64 bits."""
     # orjson measures depth far faster than a walk would: use up all but the allowed levels.
     for _ in range(DEPTH_MAX - NESTING_MAX):
         value = [value]

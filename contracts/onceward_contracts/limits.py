@@ -8,6 +8,7 @@ ERROR_BYTES_MAX = 64_000
 STATE_BYTES_MAX = 16_000_000
 # All that one handler may emit and send together, since it goes into a single commit.
 OUTPUT_BYTES_MAX = 64_000_000
+HEADER_BYTES_MAX = 1024
 NESTING_MAX = 128
 EPOCH_MAX = 2**63 - 1
 BLOCKS_MAX = 10_000

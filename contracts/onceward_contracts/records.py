@@ -13,10 +13,11 @@ from .problem import WireError
 from .wire import DispositionName, Headers, Outcome, Source
 
 Effects = Literal["at_most_once", "idempotent", "transaction", "state"]
+Isolation = Literal["read_committed", "repeatable_read", "serializable"]
 Topic = Literal["commands", "settlements", "events", "dead_letters", "leases"]
 
-# The kinds of debt that the core keeps. Extensions bring their own.
-ATTEMPT = "attempt"  # a prefix whose handler is running; a session has one at most, keyed ""
+# The kinds of pending item that the core keeps. Extensions bring their own.
+ATTEMPT = "attempt"  # a prefix whose handler has been running for a while; one at most in a session, keyed ""
 RETRY = "retry"  # an attempt that has ended or was cut short, and may run again
 DOUBT = "doubt"  # an attempt whose outcome nobody knows
 HOLD = "hold"  # a settled command whose change to the session is missing
@@ -54,7 +55,7 @@ class Timer(Message):
     order: tuple[int, ...] = ()
 
 
-class Step(Struct, array_like=True, gc=False):
+class EarlierAttempt(Struct, array_like=True, gc=False):
     """An earlier attempt at a command, and the code of what ended it."""
 
     attempt_id: str | None
@@ -81,15 +82,15 @@ class Attempt(Struct, array_like=True, gc=False):
     number: int = 1
     failures: int = 0
     # Whether an attempt that has ended may have done outside work.
-    tainted: bool = False
-    cut_short: bool = False
+    may_have_effect: bool = False
+    was_abandoned: bool = False
     alone: bool = False
     deaths: int = 0
     deaths_alone: int = 0
     reconciles: int = 0
     doubt_announced: bool = False
     error: WireError | None = None
-    earlier: tuple[Step, ...] = ()
+    earlier: tuple[EarlierAttempt, ...] = ()
 
 
 class Basis(Struct, array_like=True, gc=False):
@@ -120,9 +121,34 @@ class Record(Struct, array_like=True, gc=False):
     basis: Basis | None
     started_ms: int
     settled_ms: int
-    earlier: tuple[Step, ...]
+    earlier: tuple[EarlierAttempt, ...]
     trace: Headers
     raw: bytes | None
+    # Of the delivery that its answer names. A direct call has none, and no answer.
+    source: Source | None = None
+
+
+class DamagedRecord(Struct, array_like=True, gc=False):
+    """Stands for a finished command whose record cannot be read. It still stops a second disposition."""
+
+    sequence: int = 0
+    body: bytes = b""
+
+
+class Prefix(Struct, array_like=True, gc=False):
+    """A packed `Attempt`, stored with its commit. It is open while its session is saved at a lower sequence."""
+
+    session_key: bytes
+    sequence: int
+    started_ms: int
+    attempt: bytes
+
+
+class Outgoing(Struct, array_like=True, gc=False):
+    """A message that no record implies, stored with its commit. It follows its session's answers up to `sequence`."""
+
+    sequence: int
+    message: Message
 
 
 class Hold(Struct, array_like=True, gc=False):
@@ -132,11 +158,11 @@ class Hold(Struct, array_like=True, gc=False):
     tries: int = 1
 
 
-class Debt(Struct, gc=False):
-    """Work that a session is owed.
+class Pending(Struct, gc=False):
+    """A piece of a session's open work.
 
     `due_ms` is 0 for work that any holder takes up at once, and `None` for work that no clock starts.
-    While a debt `holds`, the session's new commands are parked.
+    While an item `holds`, the session's new commands are parked.
     """
 
     kind: str
@@ -164,7 +190,7 @@ UnreadableError = msgspec.DecodeError
 _decoders: dict[Any, msgspec.msgpack.Decoder[Any]] = {}
 
 
-def unpack(body: bytes, shape: type[Stored]) -> Stored:
+def unpack(body: bytes | msgspec.Raw, shape: type[Stored]) -> Stored:
     decoder = _decoders.get(shape) or _decoders.setdefault(shape, msgspec.msgpack.Decoder(shape))
     try:
         stored: Stored = decoder.decode(body)

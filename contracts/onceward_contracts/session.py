@@ -1,130 +1,96 @@
-"""A session as its lease holder sees it, and the writes that its next commit will carry."""
+"""A session as its lease holder sees it, and what an app's code does to it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
 
-from .records import Debt, Message
+from .records import Message, Pending, Prefix
 
-_NO_DEBTS: Mapping[str, Debt] = MappingProxyType({})
+_NOTHING: Mapping[str, Pending] = MappingProxyType({})
+
+
+def index_stem(session_number: int) -> str:
+    """How the index keys of a session's commands begin. Sessions are numbered in order of birth."""
+    return f"{session_number >> 16:08x}-{session_number & 0xFFFF:04x}-"
+
+
+def index_key(stem: str, key: str) -> str:
+    """Where the journal's index has the command of this key: a UUID made of the stem and the key's end."""
+    return stem + key[14:]
 
 
 class Session:
     """The journal's rows for one session, with all that has been staged on top."""
 
-    __slots__ = ("debts", "holds", "home", "id", "key", "sequence", "state", "timers_set")
+    __slots__ = ("holds", "home", "id", "key", "pending", "prefix", "sequence", "state", "stem", "timers_set")
 
-    def __init__(
-        self, session_id: str, home: int, sequence: int = 0, state: bytes = b"", debts: Iterable[Debt] = ()
-    ) -> None:
+    def __init__(self, session_id: str, home: int, stem: str = "", sequence: int = 0, state: bytes = b"") -> None:
         self.id = session_id
         self.key = session_id.encode()
         self.home = home
+        self.stem = stem
         self.sequence = sequence
         self.state = state
-        self.debts: dict[str, dict[str, Debt]] = {}
+        self.pending: dict[str, dict[str, Pending]] = {}
         self.holds = 0
+        # The running attempt's, until it ends or becomes a pending item.
+        self.prefix: Prefix | None = None
         # Since it was loaded. It orders the timers that are set at one place in the sequence.
         self.timers_set = 0
-        for debt in debts:
-            self.add(debt)
 
-    def owed(self, kind: str) -> Mapping[str, Debt]:
-        return self.debts.get(kind, _NO_DEBTS)
+    def pending_of(self, kind: str) -> Mapping[str, Pending]:
+        return self.pending.get(kind, _NOTHING)
 
-    def all_debts(self) -> list[Debt]:
-        return [debt for of_kind in self.debts.values() for debt in of_kind.values()]
+    def all_pending(self) -> list[Pending]:
+        return [item for of_kind in self.pending.values() for item in of_kind.values()]
 
-    def add(self, debt: Debt) -> None:
-        of_kind = self.debts.setdefault(debt.kind, {})
-        replaced = of_kind.get(debt.key)
-        self.holds += debt.holds - (replaced is not None and replaced.holds)
-        of_kind[debt.key] = debt
+    def add(self, item: Pending) -> None:
+        of_kind = self.pending.setdefault(item.kind, {})
+        replaced = of_kind.get(item.key)
+        self.holds += item.holds - (replaced is not None and replaced.holds)
+        of_kind[item.key] = item
 
     def remove(self, kind: str, key: str) -> bool:
-        of_kind = self.debts.get(kind)
+        of_kind = self.pending.get(kind)
         if of_kind is None or key not in of_kind:
             return False
         self.holds -= of_kind.pop(key).holds
         if not of_kind:
-            del self.debts[kind]
+            del self.pending[kind]
         return True
 
     def copy(self) -> "Session":
-        copy = Session(self.id, self.home, self.sequence, self.state, self.all_debts())
-        copy.timers_set = self.timers_set
+        copy = Session(self.id, self.home, self.stem, self.sequence, self.state)
+        copy.pending = {kind: dict(of_kind) for kind, of_kind in self.pending.items()}
+        copy.holds, copy.timers_set = self.holds, self.timers_set
         return copy
 
     def restore(self, copy: "Session") -> None:
-        self.sequence, self.state, self.debts, self.holds = copy.sequence, copy.state, copy.debts, copy.holds
+        self.sequence, self.state, self.pending, self.holds = copy.sequence, copy.state, copy.pending, copy.holds
 
 
 class Changes:
     """What an app's code did to its session, encoded already, and not yet staged."""
 
-    __slots__ = ("after_commit", "debts", "events", "forgets", "history", "sends", "size", "stops_turn", "timers_added")
+    __slots__ = (
+        "after_commit",
+        "events",
+        "forgets",
+        "history",
+        "pending",
+        "sends",
+        "size",
+        "stops_turn",
+        "timers_added",
+    )
 
     def __init__(self) -> None:
         self.events: list[tuple[str, bytes]] = []
         self.sends: list[Message] = []
-        # `None` discharges the debt of that kind and key.
-        self.debts: dict[tuple[str, str], Debt | None] = {}
+        # `None` removes the item of that kind and key.
+        self.pending: dict[tuple[str, str], Pending | None] = {}
         self.history: list[bytes] = []
         self.forgets = False
         self.stops_turn = False
         self.after_commit: list[Callable[[], object]] = []
         self.size = 0
         self.timers_added = 0
-
-
-class Expired(NamedTuple):
-    """What retention deletes. A session goes only if nothing has touched it since, and it keeps nothing."""
-
-    before_ms: int
-    tallies: list[int]
-    commands: list[str]
-    events: list[tuple[bytes, int]]
-    sessions: list[bytes]
-
-
-class Batch:
-    """One partition's part of one commit. Rows are in the order of their table's columns."""
-
-    def __init__(self, partition: int, epoch: int) -> None:
-        self.partition = partition
-        self.epoch = epoch
-        # Its place among the lease's commits, or `None` inside a handler's own transaction.
-        self.number: int | None = None
-        self.commands: list[tuple[str, int, bytes]] = []
-        # Keys by (kind, disposition): the journal's index by time, and the metrics' counts.
-        self.tallies: dict[tuple[str, str], list[str]] = {}
-        self.sessions: dict[bytes, tuple[bytes, int, bytes | None]] = {}
-        self.debts: dict[tuple[bytes, str, str], Debt | None] = {}
-        self.events: list[tuple[Any, ...]] = []
-        self.history: list[tuple[bytes, int, bytes]] = []
-        self.forgotten: list[tuple[bytes, int]] = []
-        self.messages: list[Message] = []
-        self.outbox: list[tuple[int, int, int, int, bytes]] = []
-        self.published: list[tuple[int, int, int]] = []
-        self.requests_done: list[int] = []
-        self.expired: Expired | None = None
-        self.duplicates = 0
-        self.rejections: list[str] = []
-        self.after_commit: list[Callable[[], object]] = []
-
-    def save(self, session: Session, state: bytes | None = None) -> None:
-        """Write the session's sequence, and its state if given. A large state is not rewritten in vain."""
-        key = session.key
-        if state is not None:
-            session.state = state
-        elif key in self.sessions:
-            state = self.sessions[key][2]
-        self.sessions[key] = (key, session.sequence, state)
-
-    def owe(self, session: Session, debt: Debt) -> None:
-        session.add(debt)
-        self.debts[session.key, debt.kind, debt.key] = debt
-
-    def discharge(self, session: Session, kind: str, key: str) -> None:
-        if session.remove(kind, key):
-            self.debts[session.key, kind, key] = None

@@ -1,9 +1,11 @@
 """The records on the topics: commands in; answers, events and announcements out."""
 
-from collections.abc import Mapping
+from binascii import hexlify
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from hashlib import blake2s
+from operator import add, attrgetter
 from typing import Any, Literal, NotRequired, Self, TypedDict
 
 from msgspec import Struct
@@ -152,23 +154,38 @@ def legible_ids(raw: bytes | None) -> tuple[str | None, str | None]:
     return legible("session_id"), legible("command_id")
 
 
-class CommandKeys:
-    """Derives the journal's key for each command of a session, which is also its default runtime id.
+_KEY_PATTERN = b"xxxxxxxx-yyyy-8yyy-ayyy-yyyyyyyyyyyy "
+_SESSION_DIGITS, _COMMAND_DIGITS = ([at for at, mark in enumerate(_KEY_PATTERN) if mark == own] for own in b"xy")
+_seed_of = attrgetter("_seed")
 
-    It is a version 8 UUID. The first 32 bits depend on the session alone, so that a session's
-    commands lie together in the index.
+
+class CommandKeys:
+    """Derives the key of each command of a session, which is also its default runtime id.
+
+    It is a version 8 UUID, whose first 32 bits depend on the session alone.
     """
 
     __slots__ = ("_seed", "prefix")
 
     def __init__(self, app: str, session_id: str) -> None:
-        seed = blake2s(f"{app}\0{session_id}".encode())
-        self._seed = seed.digest()
-        self.prefix = seed.hexdigest()[:8]
+        self._seed = blake2s(f"{app}\0{session_id}".encode()).digest()
+        self.prefix = self._seed[:4].hex()
 
     def of(self, command_id: str) -> str:
         digits = blake2s(self._seed + command_id.encode()).hexdigest()
         return f"{self.prefix}-{digits[:4]}-8{digits[4:7]}-a{digits[7:10]}-{digits[10:22]}"
+
+    @staticmethod
+    def of_each(sessions: "Sequence[CommandKeys]", command_ids: Sequence[str]) -> list[str]:
+        """`of` for a whole run. Each column of digits is copied for all the keys at once."""
+        seeds = list(map(_seed_of, sessions))
+        digests = map(blake2s.digest, map(blake2s, map(add, seeds, map(str.encode, command_ids))))
+        text = bytearray(_KEY_PATTERN * len(seeds))
+        for places, hashes in ((_SESSION_DIGITS, seeds), (_COMMAND_DIGITS, digests)):
+            digits = hexlify(b"".join(hashes))
+            for column, place in enumerate(places):
+                text[place :: len(_KEY_PATTERN)] = digits[column::64]
+        return text.decode().split()
 
 
 @dataclass(slots=True, kw_only=True)

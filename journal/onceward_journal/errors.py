@@ -24,6 +24,10 @@ class JournalUnavailableError(JournalError):
     code = "JOURNAL_UNAVAILABLE"
 
 
+class JournalBusyError(JournalUnavailableError):
+    """A step of an upgrade did not get its locks, and has changed nothing."""
+
+
 @dataclass(eq=False)
 class TransactionConflictError(OncewardError):
     code = "TRANSACTION_CONFLICT"

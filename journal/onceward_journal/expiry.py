@@ -1,43 +1,71 @@
 """Finds what retention may delete. The deleting is part of a fenced commit."""
 
-from contextlib import suppress
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import NamedTuple
 
-from onceward_contracts.records import BACKLOG, PARKED, Record, UnreadableError, unpack
-from onceward_contracts.session import Expired
+from onceward_contracts.batch import Expired, Place
+from onceward_contracts.records import Record
+from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 
+from .blocks import IDS_PER_PARTITION, SLOTS, Stored, records_in
+from .statements import statements
 from .store import Journal
 
-_ROWS_READ = 200
+_SQL = statements("expiry")
+_BLOCKS_LISTED = 200
+
+
+class _Summary(NamedTuple):
+    id: int
+    at_ms: int
+    records: int
 
 
 async def oldest(journal: Journal, partition: int, before_ms: int, commands_max: int) -> Expired:
     """The partition's oldest commands and events from before `before_ms`, and the sessions that they name."""
-    expired = Expired(before_ms, [], [], [], [])
-    waiting_since = await _parked_sessions(journal, partition)
-    skipped = 0
-    while not expired.tallies and (tallies := await _tallies(journal, partition, before_ms, commands_max, skipped)):
-        skipped += len(tallies)
-        needed = await _maybe_repeated(journal, [key for keys in tallies.values() for key in keys], waiting_since)
-        for tally, keys in tallies.items():
-            if needed.isdisjoint(keys):
-                expired.tallies.append(tally)
-                expired.commands.extend(keys)
-    events = await journal.driver.query(
-        "SELECT session_id, sequence FROM journal.events WHERE at_ms < $1 AND partition = $2 ORDER BY at_ms LIMIT $3",
-        before_ms,
-        partition,
-        commands_max,
-    )
-    expired.events.extend((session, sequence) for session, sequence in events)
-    sessions = {session for session, _ in expired.events}
-    # A key's first group names its session, so one record of each is enough to read.
-    one_of_each = list({key[:8]: key for key in expired.commands}.values())
-    for _, _, body in (await journal.find(one_of_each)).values():
-        with suppress(UnreadableError):
-            sessions.add(unpack(body, Record).session_id.encode())
-    expired.sessions.extend(sorted(sessions))
-    return expired
+    query = journal.driver.query
+    parked_at = {key.decode(): int(head) for key, head in await query(_SQL["oldest_parked"], partition) if head}
+    blocks: dict[int, list[Stored]] = {}
+    after = partition * IDS_PER_PARTITION - 1
+    while not blocks and (ids := await _next_ids(journal, partition, after, before_ms, commands_max)):
+        after = ids[-1]
+        for block, count, body in await query(_SQL["bodies"], ids[0], ids[-1]):
+            records = records_in(body, range(count))
+            if block in ids and not (parked_at and any(_may_be_repeated(each, parked_at) for each in records)):
+                blocks[block] = records
+    names = {each.session_id for records in blocks.values() for each in records if isinstance(each, Record)}
+    stems = await journal.stems(sorted(names))
+    keys = {name: CommandKeys(journal.app, name) for name in stems}
+    index_keys = {}
+    for block, records in blocks.items():
+        index_keys[block] = [
+            index_key(stems[each.session_id], keys[each.session_id].of(each.command_id))
+            for each in records
+            if isinstance(each, Record) and each.session_id in stems
+        ]
+        if len(index_keys[block]) < len(records):
+            index_keys[block] = [key for (key,) in await query(_SQL["keys_into"], block * SLOTS, (block + 1) * SLOTS)]
+    events = list(map(Place._make, await query(_SQL["oldest_events"], before_ms, partition, commands_max)))
+    sessions = {name.encode() for name in stems}.union(event.session_key for event in events)
+    return Expired(before_ms, index_keys, events, sorted(sessions))
+
+
+def _may_be_repeated(stored: Stored, parked_at: Mapping[str, int]) -> bool:
+    """A delivery that stood parked when a command was settled may be its repeat, and would outlive its record."""
+    return not isinstance(stored, Record) or stored.sequence > parked_at.get(stored.session_id, stored.sequence)
+
+
+async def _next_ids(journal: Journal, partition: int, after: int, before_ms: int, commands_max: int) -> list[int]:
+    end = (partition + 1) * IDS_PER_PARTITION
+    rows = await journal.driver.query(_SQL["oldest_blocks"], after, partition, end, _BLOCKS_LISTED)
+    ids, total = [], 0
+    for block in takewhile(lambda block: block.at_ms < before_ms, map(_Summary._make, rows)):
+        if total < commands_max:
+            ids.append(block.id)
+            total += block.records
+    return ids
 
 
 async def idle_sessions(
@@ -47,61 +75,10 @@ async def idle_sessions(
 
     No command names a session whose deliveries were all rejected. An index by time would slow every commit.
     """
-    rows = await journal.driver.query(
-        """SELECT session_id, partition, touched_ms < $2 AND length(state) = 0 FROM journal.sessions
-        WHERE session_id > $1 ORDER BY session_id LIMIT $3""",
-        after,
-        before_ms,
-        rows_max,
-    )
+    rows = await journal.driver.query(_SQL["sessions"], after, before_ms, rows_max)
     idle: dict[int, list[bytes]] = {}
-    for session, partition, is_idle in rows:
+    for session_key, partition, is_idle in rows:
+        after = session_key
         if is_idle:
-            idle.setdefault(partition, []).append(session)
-    return idle, rows[-1][0] if len(rows) == rows_max else b""
-
-
-async def _tallies(
-    journal: Journal, partition: int, before_ms: int, commands_max: int, skipped: int
-) -> dict[int, list[str]]:
-    """The keys of the oldest tallies, by id."""
-    sizes = await journal.driver.query(
-        """SELECT id, count FROM journal.tallies WHERE at_ms < $1 AND partition = $2
-        ORDER BY at_ms LIMIT $3 OFFSET $4""",
-        before_ms,
-        partition,
-        _ROWS_READ,
-        skipped,
-    )
-    chosen, total = [], 0
-    for tally, count in sizes:
-        if total < commands_max:
-            chosen.append(f"{tally:d}")
-            total += count
-    if not chosen:
-        return {}
-    rows = await journal.driver.query(f"SELECT id, keys FROM journal.tallies WHERE id IN ({', '.join(chosen)})")
-    return {tally: keys.split() for tally, keys in rows}
-
-
-async def _parked_sessions(journal: Journal, partition: int) -> dict[str, int]:
-    """The sequence of each session's oldest parked delivery, by the first group of the session's keys."""
-    rows = await journal.driver.query(
-        f"""SELECT session_id, (
-            SELECT min(key) FROM journal.debts WHERE session_id = backlog.session_id AND kind = '{PARKED}'
-        ) FROM journal.debts AS backlog WHERE kind = '{BACKLOG}' AND partition >= 0 AND partition = $1""",
-        partition,
-    )
-    heads = [(CommandKeys(journal.app, session.decode()).prefix, int(head)) for session, head in rows if head]
-    # Where two sessions share a group, the lower sequence is the safe one.
-    return dict(sorted(heads, reverse=True))
-
-
-async def _maybe_repeated(journal: Journal, keys: list[str], waiting_since: dict[str, int]) -> set[str]:
-    """Commands that were settled while a delivery stood parked. It may be their repeat, and it outlives its record."""
-    needed = set()
-    for key, _, body in (await journal.find([key for key in keys if key[:8] in waiting_since])).values():
-        with suppress(UnreadableError):
-            if unpack(body, Record).sequence > waiting_since[key[:8]]:
-                needed.add(key)
-    return needed
+            idle.setdefault(partition, []).append(session_key)
+    return idle, after if len(rows) == rows_max else b""

@@ -12,6 +12,7 @@ from .errors import JournalError, JournalUnavailableError
 from .postgres_url import malformed, read_url
 
 CONNECT_SECONDS = 10
+STATEMENT_SECONDS = 30
 # Classes of SQLSTATE that pass: connection, read-only standby, rollback, resources, locks, shutdown, I/O.
 _PASSING_STATES = ("08", "25006", "25P03", "40", "53", "55", "57", "58")
 DATABASE_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
@@ -20,7 +21,8 @@ DATABASE_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Intern
 class Pool:
     """Unlike asyncpg's pool, it spends no round trip on a reset, and never waits on a broken connection."""
 
-    def __init__(self, url: str, size: int) -> None:
+    def __init__(self, url: str, size: int, connection_class: Any = asyncpg.Connection) -> None:
+        self._connection_class = connection_class
         self._url, self.address, through_pgbouncer = read_url(url)
         # Transaction pooling moves a client between backends, which know nothing of its statements.
         self._cached_statements = 0 if through_pgbouncer else 100
@@ -44,8 +46,11 @@ class Pool:
 
     async def _connect(self) -> "asyncpg.Connection[Any]":
         try:
-            connection = await asyncpg.connect(
-                self._url, timeout=CONNECT_SECONDS, statement_cache_size=self._cached_statements
+            connection: asyncpg.Connection[Any] = await asyncpg.connect(
+                self._url,
+                timeout=CONNECT_SECONDS,
+                connection_class=self._connection_class,
+                statement_cache_size=self._cached_statements,
             )
         except asyncpg.ClientConfigurationError as error:
             if "sslmode" in str(error) or "certificate" in str(error):
@@ -66,7 +71,9 @@ class Pool:
 
     def translated(self, error: BaseException, passing: bool = False) -> JournalError:
         if isinstance(error, asyncpg.PostgresError):
-            passing = passing or str(error.sqlstate).startswith(_PASSING_STATES)
+            # Above `read committed`, a resent commit cannot see its earlier try until it is sent once more.
+            is_resent = getattr(error, "constraint_name", None) == "commits_pkey"
+            passing = passing or is_resent or str(error.sqlstate).startswith(_PASSING_STATES)
         else:
             passing = passing or not isinstance(error, ValueError)
         # The lines after the first can quote a row.

@@ -1,15 +1,34 @@
 """The journal as a worker uses it, written once over either driver."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
-from uuid import uuid4
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
-from onceward_contracts.records import PARKED, Debt, Envelope, Message, Request, UnreadableError, pack, unpack
-from onceward_contracts.session import Batch, Session
+from onceward_contracts import answers
+from onceward_contracts.records import (
+    Envelope,
+    Message,
+    Outgoing,
+    Pending,
+    Prefix,
+    Record,
+    Request,
+    UnreadableError,
+    pack,
+    unpack,
+)
+from onceward_contracts.session import Session, index_stem
 
-from .driver import Driver, Row, Writes, check_not_newer, migrations
+from .blocks import IDS_PER_PARTITION, Stored, records_in
+from .driver import Driver, Obstacle, Row, Wanted, among
 from .errors import JournalError
+from .statements import statements
+from .upgrade.steps import prepare
+from .upgrade.watcher import LogWatcher, Watcher
+from .writes import CommitKey, Writes
+
+Shape = TypeVar("Shape")
+_SQL = statements("store")
 
 
 class Lease(NamedTuple):
@@ -18,7 +37,7 @@ class Lease(NamedTuple):
     holder: str | None
     # By the database's clock. Once the lease is released or has expired, minus the time since.
     remaining_ms: int
-    # Group commits made under this epoch.
+    # The number of the last commit under this epoch.
     commits: int = 0
 
 
@@ -29,14 +48,15 @@ class Grant(NamedTuple):
     crashes: int
 
 
-class OutboxRow(NamedTuple):
-    key: tuple[int, int, int]
-    messages: list[Message]
-    size: int
+class Due(NamedTuple):
+    due_ms: int
+    session_key: bytes
 
 
-def placeholders(count: int, first: int = 1) -> str:
-    return ", ".join(f"${number}" for number in range(first, first + count))
+class Filed(NamedTuple):
+    id: int
+    partition: int
+    request: Request
 
 
 def _parked_envelope(body: bytes) -> Envelope:
@@ -54,22 +74,13 @@ class Journal:
         self.id = journal_id
 
     @classmethod
-    async def open(cls, driver: Driver, app: str, migrate: bool = True) -> "Journal":
-        """With `migrate`, create the journal or bring it up to date. Without, it must be so already."""
+    async def open(cls, driver: Driver, app: str, migrate: bool = True, watcher: Watcher | None = None) -> "Journal":
+        """With `migrate`, create the journal or bring it up to date. Without, it must be so already.
+
+        An upgrade waits for the old release's workers to stop, and may be long. By default it reports to the log.
+        """
         try:
-            version = await driver.version()
-            check_not_newer(driver.address, version)
-            if version < len(migrations("sqlite")):
-                if not migrate:
-                    lack = "is older than this release" if version else "does not exist there"
-                    raise JournalError(
-                        driver.address,
-                        f"the journal of {app!r} {lack}. `onceward run` or `migrate` prepares it.",
-                    )
-                await driver.migrate(app, str(uuid4()))
-            ((owner, journal_id),) = await driver.query("SELECT app, journal_id FROM journal.meta")
-            if owner != app:
-                raise JournalError(driver.address, f"it belongs to {owner!r}. Give {app!r} a file of its own.")
+            journal_id = await prepare(driver, app, migrate, watcher or LogWatcher())
         except BaseException:
             await driver.close()
             raise
@@ -78,203 +89,161 @@ class Journal:
     async def close(self) -> None:
         await self.driver.close()
 
+    async def among(self, sql: str, values: Sequence[object], *arguments: object) -> list[Row]:
+        """Run a statement whose `{}` stands for a list of any length."""
+        return await among(self.driver, sql, values, *arguments)
+
     async def leases(self) -> dict[int, Lease]:
-        rows = await self.driver.query(
-            """SELECT partition, epoch, holder, expires_ms - journal.now_ms(), coalesce(number, 0)
-            FROM journal.leases LEFT JOIN journal.progress USING (partition) ORDER BY 1"""
-        )
-        return {row[0]: Lease(*row) for row in rows}
+        return {lease.partition: lease for lease in map(Lease._make, await self.driver.query(_SQL["leases"]))}
 
     async def acquire(self, partition: int, holder: str, seconds: float, idle_seconds: float = 0) -> Grant | None:
         """Raise the epoch and record the fence, if nobody has held the lease for `idle_seconds`."""
-        await self.driver.query("INSERT INTO journal.leases (partition) VALUES ($1) ON CONFLICT DO NOTHING", partition)
-        # Its own name on the lease means that the reply to an earlier try was lost.
+        await self.driver.query(_SQL["add_partition"], partition)
         rows = await self.driver.query(
-            """UPDATE journal.leases SET epoch = epoch + 1, holder = $2, expires_ms = journal.now_ms() + $3,
-                crashes = crashes + CASE WHEN holder <> $2 THEN 1 ELSE 0 END
-            WHERE partition = $1 AND (holder = $2 OR expires_ms + $4 <= journal.now_ms())
-            RETURNING partition, epoch, crashes""",
-            partition,
-            holder,
-            int(seconds * 1000),
-            int(idle_seconds * 1000),
+            _SQL["acquire"], partition, holder, int(seconds * 1000), int(idle_seconds * 1000)
         )
-        return Grant(*rows[0]) if rows else None
+        return next(map(Grant._make, rows), None)
 
     async def renew(self, holder: str, partitions: Collection[int], seconds: float) -> dict[int, int]:
         """The epoch of each lease that was extended. An expired one is, if nobody has taken it."""
-        rows = await self.driver.query(
-            f"""UPDATE journal.leases SET expires_ms = journal.now_ms() + $2
-            WHERE holder = $1 AND partition IN ({placeholders(len(partitions), 3)}) RETURNING partition, epoch""",
-            holder,
-            int(seconds * 1000),
-            *partitions,
-        )
-        return {row[0]: row[1] for row in rows}
+        rows = await self.among(_SQL["renew"], list(partitions), holder, int(seconds * 1000))
+        return dict(map(tuple, rows))
 
     async def release(self, partition: int, epoch: int) -> None:
-        await self.driver.query(
-            """UPDATE journal.leases SET holder = NULL, expires_ms = journal.now_ms()
-            WHERE partition = $1 AND epoch = $2 AND holder IS NOT NULL""",
-            partition,
-            epoch,
-        )
+        await self.driver.query(_SQL["release"], partition, epoch)
 
     async def mark_steady(self, partition: int, epoch: int) -> None:
-        await self.driver.query(
-            "UPDATE journal.leases SET crashes = 0 WHERE partition = $1 AND epoch = $2", partition, epoch
-        )
+        await self.driver.query(_SQL["mark_steady"], partition, epoch)
 
     async def ended_in_crash(self, partition: int, epoch: int) -> bool:
-        rows = await self.driver.query(
-            "SELECT after_crash FROM journal.fences WHERE partition = $1 AND epoch = $2", partition, epoch + 1
-        )
-        return bool(rows and rows[0][0])
+        return bool(await self.driver.query(_SQL["followed_a_crash"], partition, epoch + 1))
 
     async def had_holder_outside(self, prefix: str) -> bool:
         """Whether any epoch was granted to a holder whose name does not start so."""
-        sql = "SELECT 1 FROM journal.fences WHERE substr(holder, 1, length($1)) <> $1 LIMIT 1"
-        return bool(await self.driver.query(sql, prefix))
+        return bool(await self.driver.query(_SQL["holder_outside"], prefix))
 
     async def home(self, session_id: str) -> int | None:
-        rows = await self.driver.query(
-            "SELECT partition FROM journal.sessions WHERE session_id = $1", session_id.encode()
-        )
-        return rows[0][0] if rows else None
+        return next((home for (home,) in await self.driver.query(_SQL["home"], session_id.encode())), None)
 
-    async def find(self, keys: Sequence[str]) -> dict[str, Row]:
-        """The (key, sequence, record) row of each command that is finished."""
-        return {row[0]: row for row in await self.driver.find(keys)} if keys else {}
+    async def stems(self, session_ids: Iterable[str]) -> dict[str, str]:
+        """How the index keys of each known session's commands begin."""
+        rows = await self.among(_SQL["numbers"], [session_id.encode() for session_id in session_ids])
+        return {key.decode(): index_stem(number) for key, number in rows}
 
-    async def claim(self, claims: Sequence[tuple[str, int, int]], at_ms: int) -> dict[str, Session]:
-        """Load each (session, partition, epoch), first making the partition its home if it has none.
+    async def find(self, index_keys: Sequence[str]) -> dict[str, Stored]:
+        """The record of each command that is finished."""
+        found: dict[str, Stored] = {}
+        for body, places in await self.driver.find(index_keys) if index_keys else ():
+            words = places.split()
+            found.update(zip(words[::2], records_in(body, map(int, words[1::2])), strict=True))
+        return found
+
+    async def load(self, wanted: Sequence[Wanted]) -> dict[str, Session]:
+        """Load each session, first making the asking partition its home if it has none.
 
         A session is missing from the answer only if it is new and the lease is gone, or was just pruned.
         """
-        if not claims:
-            return {}
-        rows = await self.driver.claim([(name.encode(), *lease) for name, *lease in claims], at_ms)  # type: ignore[misc]
         sessions: dict[str, Session] = {}
-        debts = defaultdict(list)
-        for session_key, kind, key, partition, body, number, holds, since_ms in rows:
+        items = defaultdict(list)
+        for session_key, kind, key, body, first, second, home, holds in (
+            await self.driver.load(wanted) if wanted else ()
+        ):
             name = session_key.decode()
             if kind is None:
-                sessions[name] = Session(name, partition, number, body)
+                sessions[name] = Session(name, home, stem=index_stem(second), sequence=first, state=body)
             else:
-                debts[name].append(Debt(kind, key, body, number, bool(holds), since_ms))
-        for name, owed in debts.items():
-            for debt in sorted(owed, key=lambda debt: (debt.kind, debt.key)):
-                sessions[name].add(debt)
+                items[name].append(Pending(kind, key, body, due_ms=first, holds=bool(holds), since_ms=second))
+        for name, of_session in items.items():
+            for item in sorted(of_session, key=lambda item: (item.kind, item.key)):
+                sessions[name].add(item)
         return sessions
 
-    async def commit(self, batches: Sequence[Batch], at_ms: int) -> set[int]:
-        """Write each batch under its fence, once, however often it is offered. Returns the leases lost."""
+    async def commit(self, parts: Sequence[Writes]) -> set[int]:
+        """Write each partition's commit under its fence, once, however often it is offered. Returns the leases lost."""
         lost: set[int] = set()
-        while batches:
-            last = {row[0]: row[1] for row in await self.driver.write(Writes.of(batches, at_ms))}
-            lost.update(batch.partition for batch in batches if batch.partition not in last)
-            ahead = {batch: (batch.number or 0) - last[batch.partition] for batch in batches if batch.partition in last}
-            if any(gap not in (0, 1) for gap in ahead.values()):
-                raise JournalError(
-                    self.driver.address,
-                    "it has lost commits that it acknowledged, as after a restore or an asynchronous failover. "
-                    "Commands since then could be applied twice: reconcile them before starting workers again.",
-                )
-            unwritten = [batch for batch, gap in ahead.items() if gap == 1]
-            batches = [] if len(unwritten) == len(batches) else unwritten
+        while parts and (obstacles := await self.driver.write(Writes.joined(parts))):
+            lost.update(partition for partition, obstacle in obstacles.items() if self.is_fenced(obstacle))
+            parts = [part for part in parts if part.commit.partition not in obstacles]
         return lost
 
-    async def row_once_quiet(self, session: Session, key: str) -> Row | None:
-        """The command's row, once a handler's transaction whose reply was lost is over."""
-        # That transaction wrote this row, so the lock waits until it has ended one way or the other.
-        await self.driver.query("SELECT FROM journal.sessions WHERE session_id = $1 FOR UPDATE", session.key)
-        return (await self.find([key])).get(key)
+    def is_fenced(self, obstacle: Obstacle | None) -> bool:
+        """Raises for a gap, after which no worker may go on."""
+        if obstacle == "gap":
+            raise JournalError(
+                self.driver.address,
+                "it has lost commits that it acknowledged, as after a restore or an asynchronous failover. "
+                "Commands since then could be applied twice: reconcile them before starting workers again.",
+            )
+        return obstacle == "fenced"
 
-    async def due(self, partition: int, after: tuple[int, bytes], limit: int) -> list[tuple[int, bytes]]:
-        """The next (due time, session) pairs of the partition's debts, in order."""
-        rows = await self.driver.query(
-            """SELECT due_ms, session_id FROM journal.debts
-            WHERE partition = $1 AND due_ms IS NOT NULL AND (due_ms, session_id) > ($2, $3)
-            ORDER BY due_ms, session_id LIMIT $4""",
-            partition,
-            *after,
-            limit,
-        )
-        return [(row[0], row[1]) for row in rows]
+    async def was_committed(self, key: CommitKey) -> bool:
+        """Whether a handler's transaction committed. This takes its number, so one that has not never will."""
+        await self.driver.query(_SQL["void_commit"], *key)
+        rows = await self.driver.query(_SQL["commit_contents"], *key)
+        return any(first_block is not None for first_block, _, _ in rows)
 
-    async def parked(self, session: Session, after: str, limit: int, bytes_max: int) -> list[tuple[str, Envelope]]:
-        """The head of the session's parked tail. The first delivery is given whatever its size."""
-        rows = await self.driver.query(
-            f"""SELECT key, body FROM (
-                SELECT key, body, sum(length(body)) OVER (ORDER BY key) - length(body) AS size_before FROM (
-                    SELECT key, body FROM journal.debts WHERE session_id = $1 AND kind = '{PARKED}' AND key > $2
-                    ORDER BY key LIMIT $3
-                ) AS head
-            ) AS sized WHERE size_before < $4 ORDER BY key""",
-            session.key,
-            after,
-            limit,
-            bytes_max,
-        )
+    async def next_block(self, partition: int) -> int:
+        first = partition * IDS_PER_PARTITION
+        ((last,),) = await self.driver.query(_SQL["last_block"], first, first + IDS_PER_PARTITION)
+        return first if last is None else int(last) + 1
+
+    async def open_prefixes(self, partition: int) -> list[Prefix]:
+        """Those that are neither ended nor pending items yet."""
+        rows = await self.driver.query(_SQL["prefixes"], partition)
+        prefixes = [prefix for (body,) in rows for prefix in self._unpack(body, list[Prefix], partition)]
+        keys = list({prefix.session_key: None for prefix in prefixes})
+        saved_at = dict(map(tuple, await self.among(_SQL["sequences"], keys)))
+        return [prefix for prefix in prefixes if saved_at.get(prefix.session_key, prefix.sequence) < prefix.sequence]
+
+    async def inherited(self, partition: int, epoch: int) -> dict[CommitKey, int]:
+        """The commits that earlier epochs left standing, in order, and how many messages each has yet to publish."""
+        rows = await self.driver.query(_SQL["standing_commits"], partition, epoch)
+        return {CommitKey(partition, earlier, number): unpublished for earlier, number, unpublished in rows}
+
+    async def messages_of(self, key: CommitKey) -> list[Message]:
+        messages = []
+        for first_block, last_block, outgoing in await self.driver.query(_SQL["commit_contents"], *key):
+            blocks = [] if first_block is None else await self.driver.query(_SQL["blocks"], first_block, last_block)
+            stored = [record for count, body in blocks for record in records_in(body, range(count))]
+            others = self._unpack(outgoing, list[Outgoing], key.partition) if outgoing else []
+            messages += answers.rebuilt([record for record in stored if isinstance(record, Record)], others)
+        return messages
+
+    def _unpack(self, body: bytes, shape: type[Shape], partition: int) -> Shape:
+        try:
+            return unpack(body, shape)
+        except UnreadableError as error:
+            reason = f"a row of partition {partition} in its table `commits` is damaged ({error})."
+            raise JournalError(self.driver.address, reason) from None
+
+    async def due(self, partition: int, after: Due, limit: int) -> list[Due]:
+        """The next of the partition's pending items, in order."""
+        return list(map(Due._make, await self.driver.query(_SQL["due"], partition, *after, limit)))
+
+    async def parked(self, session_key: bytes, after: str, limit: int, bytes_max: int) -> list[tuple[str, Envelope]]:
+        """The head of the session's parked tail, with each one's key. The first is given whatever its size."""
+        rows = await self.driver.query(_SQL["parked"], session_key, after, limit, bytes_max)
         return [(key, _parked_envelope(body)) for key, body in rows]
 
-    async def unpublished(self, partition: int, after: tuple[int, int], limit: int) -> list[OutboxRow]:
-        rows = await self.driver.query(
-            """SELECT epoch, number, messages FROM journal.outbox
-            WHERE partition = $1 AND (epoch, number) > ($2, $3) ORDER BY epoch, number LIMIT $4""",
-            partition,
-            *after,
-            limit,
-        )
-        return [
-            OutboxRow((partition, epoch, number), unpack(body, list[Message]), len(body))
-            for epoch, number, body in rows
-        ]
-
-    async def first_effect(self, session: Session, runtime_id: str) -> int:
+    async def first_effect(self, session_key: bytes, runtime_id: str) -> int:
         """The sequence of an event that the command caused, wherever it stands; zero if there is none."""
-        rows = await self.driver.query(
-            "SELECT min(sequence) FROM journal.events WHERE session_id = $1 AND cause = $2 AND is_effect",
-            session.key,
-            runtime_id,
-        )
-        return rows[0][0] or 0
+        ((sequence,),) = await self.driver.query(_SQL["first_effect"], session_key, runtime_id)
+        return sequence or 0
 
     async def history(self, session_id: str, last: int | None) -> list[bytes]:
         """The session's history entries, oldest first: all, or the `last` so many."""
-        rows = await self.driver.query(
-            "SELECT entry FROM journal.history WHERE session_id = $1 ORDER BY sequence DESC LIMIT $2",
-            session_id.encode(),
-            2**62 if last is None else last,
-        )
-        return [row[0] for row in reversed(rows)]
+        rows = await self.driver.query(_SQL["history"], session_id.encode(), 2**62 if last is None else last)
+        return [entry for (entry,) in reversed(rows)]
 
     async def file_request(self, partition: int, request: Request) -> int:
-        rows = await self.driver.query(
-            "INSERT INTO journal.requests (partition, body) VALUES ($1, $2) RETURNING id",
-            partition,
-            pack(request),
-        )
-        return int(rows[0][0])
+        ((number,),) = await self.driver.query(_SQL["file_request"], partition, pack(request))
+        return int(number)
 
-    async def requests(self, holder: str, limit: int) -> list[tuple[int, int, Request]]:
-        """The oldest (id, partition, request) that wait on this holder."""
-        rows = await self.driver.query(
-            """SELECT id, partition, body FROM journal.requests
-            WHERE partition IN (SELECT partition FROM journal.leases WHERE holder = $1) ORDER BY id LIMIT $2""",
-            holder,
-            limit,
-        )
-        return [(number, partition, unpack(body, Request)) for number, partition, body in rows]
+    async def requests(self, holder: str, limit: int) -> list[Filed]:
+        """The oldest that wait on this holder."""
+        rows = await self.driver.query(_SQL["requests"], holder, limit)
+        return [Filed(number, partition, unpack(body, Request)) for number, partition, body in rows]
 
     async def unsettled_partitions(self, now_ms: int) -> set[int]:
         """Where a holder that runs no handlers would find something to do."""
-        rows = await self.driver.query(
-            """SELECT partition FROM journal.debts WHERE partition >= 0 AND kind = 'attempt'
-            UNION SELECT partition FROM journal.debts
-                WHERE partition >= 0 AND kind IN ('doubt', 'hold') AND due_ms BETWEEN 1 AND $1
-            UNION SELECT partition FROM journal.requests
-            UNION SELECT partition FROM journal.outbox""",
-            now_ms,
-        )
-        return {row[0] for row in rows}
+        return {partition for (partition,) in await self.driver.query(_SQL["unsettled_partitions"], now_ms)}

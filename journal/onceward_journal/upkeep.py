@@ -1,29 +1,29 @@
-"""What `doctor` and `prune` ask of the database."""
+"""What is asked of a journal as a whole: by `doctor` and `prune`, and by those who make one only to throw it away."""
 
+from .statements import statements
 from .store import Journal
+
+_SQL = statements("upkeep")
 
 
 async def server_settings(journal: Journal) -> dict[str, str]:
     """What PostgreSQL's durability rests on. Empty for SQLite, whose driver sets its own."""
     if not journal.driver.has_transactions:
         return {}
-    rows = await journal.driver.query(
-        """SELECT name, setting FROM pg_settings WHERE name IN (
-            'fsync', 'full_page_writes', 'synchronous_commit', 'synchronous_standby_names', 'transaction_read_only')
-        UNION ALL SELECT 'standbys', count(*)::text FROM pg_stat_replication"""
-    )
-    return {row[0]: row[1] for row in rows}
-
-
-async def source_topics(journal: Journal) -> list[str]:
-    return [row[0] for row in await journal.driver.query("SELECT DISTINCT topic FROM journal.floors ORDER BY 1")]
+    return dict(map(tuple, await journal.driver.query(_SQL["server_settings"])))
 
 
 async def older_than(journal: Journal, before_ms: int) -> tuple[int, int]:
     """How many commands, and how many rows of events."""
-    ((commands, events),) = await journal.driver.query(
-        """SELECT (SELECT sum(count) FROM journal.tallies WHERE at_ms < $1),
-            (SELECT count(*) FROM journal.events WHERE at_ms < $1)""",
-        before_ms,
-    )
+    ((commands, events),) = await journal.driver.query(_SQL["older_than"], before_ms)
     return int(commands or 0), events
+
+
+async def expire_leases(journal: Journal) -> None:
+    """Only for a journal whose workers are known to be dead."""
+    await journal.driver.query(_SQL["expire_leases"])
+
+
+async def drop_schema(journal: Journal, schema: str) -> None:
+    """Delete a PostgreSQL journal. `schema` is its driver's, which is quoted already."""
+    await journal.driver.query(_SQL["drop_schema"].format(schema=schema))

@@ -11,6 +11,7 @@ import asyncpg
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import NewPartitions
 
+from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 from tests.chaos.fleet import BEHIND_BROKER_PROXY, BEHIND_JOURNAL_PROXY, SLOTS, Fleet
 from tests.chaos.scene import QUIET, command, connected
@@ -35,8 +36,13 @@ async def kill(fleet: Fleet, slot: int, chance: random.Random) -> Kill:
     pinned = [command(f"probe@{at}", f"{killed.at}", partition=at, pin=epoch) for at, epoch in epochs.items()]
     await scene.send(pinned, **{"enable.idempotence": False}, **QUIET)
     await fleet.until_taken_from(worker)
-    keys = [CommandKeys(scene.rig.name, f"probe@{at}").of(f"{killed.at}") for at in epochs]
-    await eventually(lambda: scene.journal.find(keys))
+
+    async def closures():
+        stems = await scene.journal.stems(f"probe@{at}" for at in epochs)
+        keys = [index_key(stem, CommandKeys(scene.rig.name, name).of(f"{killed.at}")) for name, stem in stems.items()]
+        return await scene.journal.find(keys)
+
+    await eventually(closures)
     # The next fault must not catch the closure on its way to the broker.
     await asyncio.sleep(0.1)
     return killed
@@ -68,9 +74,9 @@ async def freeze_in_commit(fleet: Fleet, slot: int, chance: random.Random) -> No
             await first.execute(f"BEGIN; LOCK {scene.ledger.table} IN EXCLUSIVE MODE")
             if not await has_transaction_waiting_for(scene.ledger.table):
                 return None
-            await second.execute(f"BEGIN; LOCK {schema}.tallies IN EXCLUSIVE MODE")
+            await second.execute(f"BEGIN; LOCK {schema}.blocks IN EXCLUSIVE MODE")
             await first.execute("ROLLBACK")
-            if not await has_transaction_waiting_for(f"{schema}.tallies"):
+            if not await has_transaction_waiting_for(f"{schema}.blocks"):
                 return None
             worker.send_signal(signal.SIGSTOP)
             return worker

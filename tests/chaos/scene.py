@@ -122,9 +122,10 @@ class Scene:
 
     async def until_settled(self, seconds: float = PATIENCE_SECONDS) -> None:
         """Wait until the lag is zero, and the journal owes nothing but what waits for an operator."""
-        owed = f"""SELECT 1 FROM journal.debts WHERE NOT ({_FOR_AN_OPERATOR})
-                AND session_id NOT IN (SELECT session_id FROM journal.debts WHERE {_FOR_AN_OPERATOR} AND holds)
-            UNION ALL SELECT 1 FROM journal.outbox UNION ALL SELECT 1 FROM journal.requests LIMIT 1"""
+        owed = f"""SELECT 1 FROM journal.pending WHERE NOT ({_FOR_AN_OPERATOR})
+                AND session_id NOT IN (SELECT session_id FROM journal.pending WHERE {_FOR_AN_OPERATOR} AND holds)
+            UNION ALL SELECT 1 FROM journal.commits WHERE count > 0
+            UNION ALL SELECT 1 FROM journal.requests LIMIT 1"""
 
         async def is_settled():
             await asyncio.sleep(0.1)
@@ -145,7 +146,7 @@ class Scene:
         while True:
             await self.until_settled(seconds)
             rows = await self.journal.driver.query(
-                f"SELECT session_id, partition, body FROM journal.debts WHERE {_FOR_AN_OPERATOR}"
+                f"SELECT session_id, partition, body FROM journal.pending WHERE {_FOR_AN_OPERATOR}"
             )
             if not rows:
                 return resolved
@@ -189,7 +190,7 @@ class Scene:
         """Wait until each session has a prefix in the journal, and no outcome for it."""
 
         async def are_open():
-            rows = await self.journal.driver.query("SELECT session_id FROM journal.debts WHERE kind = 'attempt'")
+            rows = await self.journal.driver.query("SELECT session_id FROM journal.pending WHERE kind = 'attempt'")
             return {row[0].decode() for row in rows} >= set(session_ids)
 
         await eventually(are_open)

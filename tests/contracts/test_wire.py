@@ -11,9 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onceward_contracts import OncewardError, UnencodableError, jsontext, limits
+from onceward_contracts import OncewardError, UnencodableError, answers, jsontext, limits
 from onceward_contracts.records import Envelope
-from onceward_contracts.rules import answers
 from onceward_contracts.wire import COMMAND_MEMBERS, CommandKeys, decode_command
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)

@@ -12,12 +12,12 @@ from pydantic import AfterValidator
 
 from onceward import App, Failure, Refuse, Retry
 from onceward.api.source import SourceRecord
-from onceward.core.intake import read_headers
 from onceward.errors import BrokerUnavailableError
 from onceward.testing import Harness
 from onceward_contracts.limits import ERROR_BYTES_MAX
 from onceward_contracts.problem import OncewardError
 from onceward_contracts.records import Envelope
+from onceward_contracts.runs import read_headers
 from onceward_contracts.wire import SOURCE_HEADER
 from onceward_journal import Journal
 
@@ -182,9 +182,9 @@ async def test_small_commands_with_large_results_do_not_pile_up_in_one_commit(se
     """PostgreSQL takes no statement over 1 GB, and a `state` lane runs ahead of the commits."""
     app, counts, commit = App("odd"), [], Journal.commit
 
-    async def counting(journal, batches, at_ms):
-        counts.append(sum(message.topic == "settlements" for batch in batches for message in batch.messages))
-        return await commit(journal, batches, at_ms)
+    async def counting(journal, parts):
+        counts.append(sum(block.records for writes in parts for block in writes.blocks))
+        return await commit(journal, parts)
 
     monkeypatch.setattr(Journal, "commit", counting)
 

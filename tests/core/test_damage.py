@@ -9,6 +9,7 @@ from onceward import App, Failure, Retry
 from onceward.inspect import queries
 from onceward.inspect.verify import verify
 from onceward.testing import Harness
+from tests import stored
 
 
 def app_with(runs):
@@ -47,13 +48,14 @@ def garbage(body):
 
 async def restart_with_damage(worker, kind, damage):
     await worker.crash()
+    await stored.make_prefixes_items(worker.journal)
     query = worker.journal.driver.query
-    ((body,),) = await query("SELECT body FROM journal.debts WHERE kind = $1", kind)
-    await query("UPDATE journal.debts SET body = $1 WHERE kind = $2", damage(body), kind)
+    ((body,),) = await query("SELECT body FROM journal.pending WHERE kind = $1", kind)
+    await query("UPDATE journal.pending SET body = $1 WHERE kind = $2", damage(body), kind)
     for _ in range(2):
         await worker.restart()
         await worker.advance(100)
-    assert await query("SELECT body FROM journal.debts WHERE kind = 'unreadable'") == [(damage(body),)]
+    assert await query("SELECT body FROM journal.pending WHERE kind = 'unreadable'") == [(damage(body),)]
     assert (await verify(worker.journal)).by_rule == {"UNREADABLE": 1}
     assert "cannot be read" in " ".join((await queries.overview(worker.journal)).alerts)
 

@@ -79,7 +79,7 @@ async def test_an_order_ships_or_is_undone_when_it_fails_or_is_late(rig, open_sh
     assert (await shop.place("unstocked", item="toaster")).json()["code"] == "OUT_OF_STOCK"
     assert (await shop.until("unstocked", "refused"))["reason"] == "There is no toaster left."
     assert await shop.books() == (9, 96_000, 1)
-    assert await shop.db.fetchval("SELECT count(*) FROM onceward_orders.debts WHERE kind = 'timer'") == 0
+    assert await shop.db.fetchval("SELECT count(*) FROM onceward_orders.pending WHERE kind = 'timer'") == 0
 
     # The timers of these are set by a worker that is then killed, and are left to its successor.
     await worker.stop()

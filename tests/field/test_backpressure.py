@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from onceward.core.intake import DELIVERY_BYTES
+from onceward.core.partition.intake import DELIVERY_BYTES
 from onceward.kafka.connection import Connection
 from onceward.kafka.follow.fetcher import RECORDS_PER_POLL
 from tests.chaos.scene import command
@@ -22,8 +22,8 @@ def flood(partition):
 
 
 def is_full(worker, partition):
-    tenure = worker.engine.tenures.get(partition)
-    return tenure is not None and tenure.intake.buffered >= tenure.buffer_share
+    owned = worker.engine.partitions.get(partition)
+    return owned is not None and not owned.intake.has_room() and not owned.writer.outbox.size
 
 
 async def test_one_stuck_key_holds_a_bounded_number_of_records_and_no_other_partition(scene, workers):
@@ -32,8 +32,8 @@ async def test_one_stuck_key_holds_a_bounded_number_of_records_and_no_other_part
         await eventually(lambda: workers and is_full(workers[0], 0))
         await scene.send([command("free", str(number), partition=1) for number in range(FLOOD)])
         await scene.until_committed({0: 0, 1: FLOOD})
-        allowed = workers[0].engine.tuning.buffer_bytes_max // DELIVERY_BYTES + RECORDS_PER_POLL
-        assert workers[0].engine.tenures[0].intake.position <= allowed < FLOOD
+        allowed = workers[0].engine.ports.tuning.buffer_bytes_max // DELIVERY_BYTES + RECORDS_PER_POLL
+        assert workers[0].engine.partitions[0].intake.position <= allowed < FLOOD
         scene.open_gate("go")
         await scene.assert_sound(applied_min=2 * FLOOD + 1)
 
@@ -43,7 +43,7 @@ async def test_large_keys_count_towards_the_bound(scene, workers):
     await scene.send(records, **{"compression.type": "zstd"})
     async with scene.worker_here():
         await eventually(lambda: workers and is_full(workers[0], 0))
-        assert workers[0].engine.tenures[0].intake.position < len(records)
+        assert workers[0].engine.partitions[0].intake.position < len(records)
         scene.open_gate("go")
 
 
@@ -58,7 +58,7 @@ async def test_backpressure_that_outlasts_the_poll_interval_keeps_the_partition(
     await scene.send(flood(0))
     async with scene.worker_here():
         await eventually(lambda: workers and is_full(workers[0], 0))
-        coordinator = workers[0].engine.broker._membership._consumer._coordinator
+        coordinator = workers[0]._broker._membership._consumer._coordinator
         generation = coordinator.generation
         await asyncio.sleep(1.5 * interval_seconds)
         scene.open_gate("go")
@@ -72,7 +72,7 @@ async def test_a_worker_joins_one_whose_queues_are_full_and_whose_handlers_hang(
         await eventually(lambda: workers and all(is_full(workers[0], partition) for partition in range(4)))
         await scene.until_run(*(f"hung-{partition}" for partition in range(4)))
         async with scene.worker_here():
-            await eventually(lambda: [len(worker.engine.tenures) for worker in workers] == [2, 2])
+            await eventually(lambda: [len(worker.engine.partitions) for worker in workers] == [2, 2])
             scene.open_gate("go")
             await scene.assert_sound(applied_min=4 * FLOOD + 4)
             # One handover, and no more.

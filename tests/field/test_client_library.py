@@ -32,7 +32,7 @@ async def test_a_consumer_that_falls_silent_is_replaced(scene, workers, monkeypa
     # The member that is replaced cannot say goodbye, so its session has to run out.
     async with scene.worker_here(session_seconds=3):
         await scene.answers_to("before")
-        broker = workers[0].engine.broker
+        broker = workers[0]._broker
 
         def consumers():
             return {broker.commands._consumer, broker._membership._consumer}
@@ -50,7 +50,7 @@ async def test_a_producer_whose_sequence_is_refused_is_replaced_and_no_answer_is
     await scene.send([command(f"s{number}", "before") for number in range(40)])
     async with scene.worker_here():
         await scene.rig.read("events", at_least=40)
-        sequences = workers[0].engine.broker.producer._producer._txn_manager
+        sequences = workers[0]._broker.producer._producer._txn_manager
         # As when a batch expires unsent. The broker itself then answers with error 45.
         for partition in range(4):
             sequences.increment_sequence_number(TopicPartition(f"{scene.rig.name}.settlements", partition), 7)

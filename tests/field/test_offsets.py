@@ -2,6 +2,7 @@
 
 import asyncio
 
+from onceward.core.leases import LeaseManager
 from onceward.roles.worker import Worker
 from onceward.run import run_worker
 from tests.chaos import shop
@@ -11,7 +12,7 @@ from tests.rig import eventually
 
 async def test_stopping_while_a_retry_waits_loses_nothing(scene):
     await scene.send([command("s", "first", "charge", retry=1.5, wait_before="go"), command("s", "second", "charge")])
-    owes_both = "SELECT 1 FROM journal.debts WHERE kind = 'parked'"
+    owes_both = "SELECT 1 FROM journal.pending WHERE kind = 'parked'"
     async with scene.worker_here():
         await eventually(lambda: scene.journal.driver.query(owes_both))
     assert not await scene.rig.read()
@@ -47,9 +48,9 @@ async def test_stopping_between_the_poll_and_the_write_commits_nothing(scene, wo
     async with connected(scene.rig.journal) as db, db.transaction():
         async with scene.worker_here(lease_seconds=2, session_seconds=10, drain_seconds=0):
             await scene.until_settled()
-            await db.execute(f"LOCK {scene.journal.driver.schema}.commands IN EXCLUSIVE MODE")
+            await db.execute(f"LOCK {scene.journal.driver.schema}.keys IN EXCLUSIVE MODE")
             await scene.send([command("s", "unwritten", partition=0)])
-            await eventually(lambda: any(tenure.intake.position == 2 for tenure in workers[0].engine.tenures.values()))
+            await eventually(lambda: any(owned.intake.position == 2 for owned in workers[0].engine.partitions.values()))
         assert await scene.committed([0]) == {0: 1}
         assert len(await scene.rig.read()) == 1
 
@@ -59,15 +60,16 @@ async def test_stopping_between_the_poll_and_the_write_commits_nothing(scene, wo
 
 async def test_stopping_at_any_point_of_the_start_is_clean_and_gives_every_lease_back(scene, monkeypatch):
     app = shop.build(scene.rig.name, scene.rig.folder)
-    for step in ("run", "_take_assigned", "assign", "_hold", "_use", "_consume"):
-        stop, original = asyncio.Event(), getattr(Worker, step)
+    for step in ("run", "_take_wanted", "assign", "_hold", "_use", "_consume"):
+        owner = Worker if hasattr(Worker, step) else LeaseManager
+        stop, original = asyncio.Event(), getattr(owner, step)
 
         def stopping(*arguments, stop=stop, original=original):
             stop.set()
             return original(*arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Worker, step, stopping)
+            patch.setattr(owner, step, stopping)
             await run_worker(app, scene.rig.settings(session_seconds=3), stop)
         assert not any(lease.holder for lease in (await scene.leases()).values()), step
     assert len(await scene.leases()) == 4

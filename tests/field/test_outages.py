@@ -83,7 +83,7 @@ async def test_a_corrupt_batch_stops_only_its_partition_and_shows_until_it_is_me
     flip_a_byte()
     async with scene.worker_here():
         await scene.until_committed({1: 100, 2: 100, 3: 100})
-        outages = workers[0].engine.health.outages
+        outages = workers[0].engine.ports.health.outages
         await eventually(lambda: any("partition 0, cannot be read at offset 50" in why for why in outages.values()))
         await scene.until_committed({0: 50})
         flip_a_byte()

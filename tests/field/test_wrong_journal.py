@@ -44,7 +44,7 @@ async def back_up(scene):
 
 async def restore(scene, backup):
     async with connected(scene.rig.journal) as db, db.transaction():
-        await db.execute(f"LOCK {scene.journal.driver.schema}.leases")
+        await db.execute(f"LOCK {scene.journal.driver.schema}.partitions")
         for table, rows in backup.items():
             await db.execute(f"DELETE FROM {table}")
             await db.executemany(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE SELECT ($1::text::{table}).*", rows)

@@ -3,10 +3,11 @@
 import hashlib
 from pathlib import Path
 
-from onceward_journal.driver import migrations
+from onceward_journal.statements import migrations
 
 FOLDER = Path(__file__).parent
 CURRENT_FORMAT = len(migrations("sqlite"))
+RELEASED_FORMATS = (1,)
 
 
 def migration_digests(count: int) -> dict[str, str]:

@@ -8,21 +8,23 @@ import asyncpg
 import pytest
 
 from onceward.inspect.verify import verify
-from tests.frozen import CURRENT_FORMAT, FOLDER, migration_digests
+from tests.frozen import FOLDER, RELEASED_FORMATS, migration_digests
 from tests.frozen.app import DAY, MADE_AT, HarnessAt, build
 from tests.servers import scratch_database
 
-FORMATS = range(1, CURRENT_FORMAT + 1)
+
+def test_every_frozen_format_is_listed():
+    assert {folder.name for folder in FOLDER.glob("format_*")} == {f"format_{each}" for each in RELEASED_FORMATS}
 
 
-@pytest.mark.parametrize("number", FORMATS)
+@pytest.mark.parametrize("number", RELEASED_FORMATS)
 def test_a_released_migration_is_never_edited(number):
     frozen = FOLDER / f"format_{number}/migrations.json"
     assert frozen.exists(), "Freeze the new format with `python -m tests.frozen`."
     assert migration_digests(number) == json.loads(frozen.read_text()), "Undo the edit, and add a migration."
 
 
-@pytest.fixture(params=FORMATS, ids="format_{}".format)
+@pytest.fixture(params=RELEASED_FORMATS, ids="format_{}".format)
 def frozen(request):
     return FOLDER / f"format_{request.param}"
 
@@ -41,6 +43,9 @@ async def restore(url, dump):
     connection = await asyncpg.connect(url)
     try:
         await connection.execute(dump)
+        # Its leases ran by the server's clock, which no test can move.
+        leases = await connection.fetchval("SELECT to_regclass('onceward_frozen.leases')::text")
+        await connection.execute(f"UPDATE {leases or 'onceward_frozen.partitions'} SET expires_ms = 0")
     finally:
         await connection.close()
 
@@ -99,6 +104,6 @@ async def test_all_of_its_work_is_finished(url, age):
         assert sorted(calls) == ["repeatable", "retry"]
 
         await worker.restart()
-        for left in ("debts WHERE kind <> 'memory'", "outbox", "requests"):
+        for left in ("pending WHERE kind <> 'memory'", "commits WHERE count > 0", "requests"):
             assert not await worker.journal.driver.query(f"SELECT * FROM journal.{left}")
         assert not (await verify(worker.journal)).by_rule

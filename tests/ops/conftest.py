@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from onceward_journal import views
 from tests.ops.site import ODD_ID, TRACE_ID, Site, until
 
 
@@ -28,12 +29,12 @@ def past(request, kafka, tmp_path_factory):
         ask = {"session_id": "chat", "command_id": "ask", "command_kind": "input", "blocks": [{"type": "text"}]}
         site.produce([{"key": "chat", "value": json.dumps(ask)}])
         until(lambda: site.runs["parcel", "ship"])
-        owed = "SELECT count(*) FROM journal.debts WHERE kind IN ('doubt', 'parked', 'retry', 'hold', 'gate')"
-        until(lambda: site.sql(owed) == [(5,)] and site.sql("SELECT count(*) FROM journal.commands") == [(36,)])
+        pending = "SELECT count(*) FROM journal.pending WHERE kind IN ('doubt', 'parked', 'retry', 'hold', 'gate')"
+        until(lambda: site.sql(pending) == [(5,)] and site.sql("SELECT count(*) FROM journal.keys") == [(36,)])
     with site.working():
         site.send(("parcel", "after", "count", 2), ("cut", "pay", "charge", "hang"))
         site.until_stands("parcel", "after", "applied")
-        until(lambda: site.runs["cut", "pay"] and site.sql("SELECT count(*) FROM journal.outbox") == [(0,)])
+        until(lambda: site.runs["cut", "pay"] and not site.ask(views.outbox_counts))
     return site
 
 

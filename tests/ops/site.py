@@ -119,7 +119,7 @@ class Site(Rig):
         thread = threading.Thread(target=asyncio.run, args=[work()])
         thread.start()
         try:
-            until(lambda: self.sql("SELECT count(holder) FROM journal.leases") == [(2,)])
+            until(lambda: self.sql("SELECT count(holder) FROM journal.partitions") == [(2,)])
             yield
         finally:
             leave.set()

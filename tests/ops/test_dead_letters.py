@@ -5,6 +5,7 @@ import base64
 import pytest
 
 from onceward.inspect import dead_letters
+from onceward_journal import views
 from tests.ops.site import Site, is_inert, until
 
 GARBAGE = b"\xff\x1b[2J[red]not json"
@@ -22,7 +23,7 @@ def mended(kafka, postgres, tmp_path_factory):
             ("outage", LONG_ID, "charge", "not_executed"),
             ("unsure", "pay", "charge", "crash"),
         )
-        until(lambda: len(site.records("dead-letters")) >= 4 and not site.sql("SELECT 1 FROM journal.outbox"))
+        until(lambda: len(site.records("dead-letters")) >= 4 and not site.ask(views.outbox_counts))
     site.broken.clear()
     site.letters = {each["session_id"]: each["letter"] for each in site.json("dead-letters list")}
     with site.working(knows_gift=True):

@@ -10,7 +10,7 @@ from onceward.inspect import doctor_rules as rules
 from onceward.kafka.group.lag import Position
 from onceward.kafka.topics import TopicFacts
 from onceward_contracts.wire import Announcement
-from onceward_journal import floors
+from onceward_journal import start_offsets
 from tests.ops.site import until
 from tests.servers import free_port
 
@@ -49,10 +49,10 @@ def test_from_nothing_to_a_sound_installation(site):
     assert (overview["lag"], overview["alerts"], len(overview["partitions"])) == (2, ["No worker is alive."], 2)
 
 
-def test_status_counts_a_source_topics_lag_from_its_floor(site):
+def test_status_counts_a_source_topics_lag_from_its_start_offsets(site):
     source = f"{site.name}.events"
     site.produce([{"value": "x", "partition": 0}] * 5, topic="events")
-    site.ask(floors.lay, source, {0: 3, 1: 0}, migrate=True)
+    site.ask(start_offsets.store, source, {0: 3, 1: 0}, migrate=True)
     assert site.json("status", status=1)["source_lag"] == {source: 2}
     assert site.json("prune", "--dry-run")["topics"] == [f"{site.name}.commands", source]
 
@@ -128,7 +128,7 @@ def test_prune_counts_back_from_the_oldest_record_and_deletes_nothing(past):
     # A topic with no record left can redeliver nothing.
     empty = ("--commands-topic", f"{past.name}.dead-letters", "--dead-letters-topic", "unused")
     assert past.json("prune", "--dry-run", *empty, dedupe_days=1e-9)["commands"] == 38
-    assert past.sql("SELECT count(*) FROM journal.commands") == [(38,)]
+    assert past.sql("SELECT count(*) FROM journal.keys") == [(38,)]
 
 
 def test_the_command_line_starts_without_the_heavy_libraries():

@@ -3,15 +3,21 @@
 import asyncio
 
 import pytest
+import zstandard
 from msgspec.structs import replace
 
 from onceward.inspect import verify as verifier
-from onceward_contracts.records import Attempt, Record, pack, unpack
+from onceward.inspect.verify import index, trails
+from onceward.inspect.verify import report as reporting
+from onceward_contracts.records import Attempt, Prefix, pack, unpack
+from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import audit
+from onceward_journal.blocks import IDS_PER_PARTITION, blocks_of, body_of, records_in
+from onceward_journal.views import open_work
 from tests.ops.site import ODD_ID, is_inert
 
-TABLES = ("commands", "events", "fences", "debts", "sessions", "meta")
+TABLES = ("blocks", "keys", "commits", "events", "fences", "pending", "sessions", "meta")
 
 
 @pytest.fixture
@@ -19,44 +25,111 @@ def spoiled(past):
     """The shared journal, put back afterwards."""
 
     async def run(journal, *templates):
+        exactly = "OVERRIDING SYSTEM VALUE" if journal.driver.has_transactions else ""
         for table in TABLES:
             for template in templates:
-                await journal.driver.query(template.format(f"journal.{table}"))
+                await journal.driver.query(template.format(f"journal.{table}", exactly))
 
     past.ask(run, "CREATE TABLE {0}_saved AS SELECT * FROM {0}")
     yield past
-    past.ask(run, "DELETE FROM {0}", "INSERT INTO {0} SELECT * FROM {0}_saved", "DROP TABLE {0}_saved")
+    past.ask(run, "DELETE FROM {0}", "INSERT INTO {0} {1} SELECT * FROM {0}_saved", "DROP TABLE {0}_saved")
+
+
+def key_of(site, session_id, command_id):
+    stems = site.ask(lambda journal: journal.stems([session_id]))
+    return index_key(stems[session_id], CommandKeys(site.name, session_id).of(command_id))
+
+
+def block_of(site, session_id, command_id):
+    """The id of the command's block, and its records by index key."""
+    ((block,),) = site.sql("SELECT place >> 6 FROM journal.keys WHERE key = $1", key_of(site, session_id, command_id))
+    keys = site.sql("SELECT CAST(key AS text) FROM journal.keys WHERE place >> 6 = $1 ORDER BY place", block)
+    ((body,),) = site.sql("SELECT body FROM journal.blocks WHERE id = $1", block)
+    return block, dict(zip([key for (key,) in keys], records_in(body, range(len(keys))), strict=True))
 
 
 def stored(site, session_id, command_id):
-    key = CommandKeys(site.name, session_id).of(command_id)
-    ((body,),) = site.sql("SELECT record FROM journal.commands WHERE key = $1", key)
-    return key, unpack(body, Record)
+    return block_of(site, session_id, command_id)[1][key_of(site, session_id, command_id)]
+
+
+def write(site, partition, records):
+    """Add sound blocks to a partition, whatever the records say."""
+
+    async def run(journal):
+        for key, record in records.items():
+            settled = {(record.kind, record.disposition): {key: record}}
+            (block,) = blocks_of(settled, await journal.next_block(partition))
+            await journal.driver.query("INSERT INTO journal.blocks VALUES ($1, 0, $2, $3, $4, $5, $6)", *block[:-1])
+            await journal.driver.query("INSERT INTO journal.keys VALUES ($1, $2)", key, block.id * 64)
+
+    site.ask(run)
 
 
 def rewrite(site, session_id, command_id, **changes):
-    key, record = stored(site, session_id, command_id)
-    site.sql("UPDATE journal.commands SET record = $2 WHERE key = $1", key, pack(replace(record, **changes)))
+    block, records = block_of(site, session_id, command_id)
+    key = key_of(site, session_id, command_id)
+    site.sql("DELETE FROM journal.blocks WHERE id = $1", block)
+    site.sql("DELETE FROM journal.keys WHERE place >> 6 = $1", block)
+    write(site, block // IDS_PER_PARTITION, records | {key: replace(records[key], **changes)})
 
 
 def rewrite_doubt(site, **changes):
-    ((body,),) = site.sql("SELECT body FROM journal.debts WHERE kind = 'doubt'")
-    site.sql("UPDATE journal.debts SET body = $1 WHERE kind = 'doubt'", pack(replace(unpack(body, Attempt), **changes)))
-
-
-def second_record(site):
-    key, record = stored(site, "busy", "c1")
+    ((body,),) = site.sql("SELECT body FROM journal.pending WHERE kind = 'doubt'")
     site.sql(
-        "INSERT INTO journal.commands VALUES ($1, $2, $3)", key[:-4] + "0000", record.prefix_sequence, pack(record)
+        "UPDATE journal.pending SET body = $1 WHERE kind = 'doubt'", pack(replace(unpack(body, Attempt), **changes))
     )
 
 
+def rewrite_light_prefix(site, **changes):
+    for *commit, body in site.sql("SELECT partition, epoch, number, prefixes FROM journal.commits"):
+        prefixes = unpack(body, list[Prefix]) if body else []
+        for prefix in prefixes:
+            prefix.attempt = pack(replace(unpack(prefix.attempt, Attempt), **changes))
+        update = "UPDATE journal.commits SET prefixes = $4 WHERE partition = $1 AND epoch = $2 AND number = $3"
+        site.sql(update, *commit, pack(prefixes))
+
+
+def wrong_key(site):
+    return key_of(site, "busy", "c1")[:-12] + "0" * 12
+
+
+def second_record(site):
+    write(site, site.ask(lambda journal: journal.home("busy")), {wrong_key(site): stored(site, "busy", "c1")})
+
+
 def doubt_of_a_finished_command(site):
-    key, record = stored(site, "declined", "pay")
-    ((body,),) = site.sql("SELECT body FROM journal.debts WHERE kind = 'doubt'")
+    key = CommandKeys(site.name, "declined").of("pay")
+    ((body,),) = site.sql("SELECT body FROM journal.pending WHERE kind = 'doubt'")
     attempt = replace(unpack(body, Attempt), key=key, runtime_id=key)
-    attempt.envelope.raw = record.raw
-    site.sql("INSERT INTO journal.debts VALUES ($1, 'doubt', $2, 0, $3, 0, true, 0)", b"declined", key, pack(attempt))
+    attempt.envelope.raw = stored(site, "declined", "pay").raw
+    site.sql("INSERT INTO journal.pending VALUES ($1, 'doubt', $2, 0, $3, 0, true, 0)", b"declined", key, pack(attempt))
+
+
+def torn_record(site):
+    block, records = block_of(site, "large", "large")
+    body = body_of([record.session_id if record.session_id == "large" else record for record in records.values()])
+    site.sql("UPDATE journal.blocks SET body = $2 WHERE id = $1", block, body)
+
+
+def vast_block(site):
+    header = zstandard.FRAME_HEADER + b"\xe4" + (2**45).to_bytes(8, "little")
+    site.sql("UPDATE journal.blocks SET body = $2 WHERE id = $1", block_of(site, "declined", "pay")[0], header)
+
+
+def session_born_again(site):
+    ((home, sequence),) = site.sql("SELECT partition, sequence FROM journal.sessions WHERE session_id = $1", b"busy")
+    site.sql("DELETE FROM journal.sessions WHERE session_id = $1", b"busy")
+    columns = "session_id, partition, sequence, touched_ms, state"
+    site.sql(f"INSERT INTO journal.sessions ({columns}) VALUES ($1, $2, $3, 0, $4)", b"busy", home, sequence, b"")
+
+
+def on_block(statement, session_id="declined", command_id="pay"):
+    return lambda site: site.sql(f"{statement} WHERE id = $1", block_of(site, session_id, command_id)[0])
+
+
+def on_key(statement):
+    """`$1` is the key of a command, and `$2` a key that is no command's."""
+    return lambda site: site.sql(statement, *(key_of(site, "busy", "c1"), wrong_key(site))[: 1 + ("$2" in statement)])
 
 
 def sql(statement, *arguments):
@@ -112,15 +185,50 @@ SPOILERS = {
         "busy",
     ),
     "a lost session": (sql("DELETE FROM journal.sessions WHERE session_id = $1", b"busy"), "LOST_RECORD", "busy"),
-    "a lost command": (sql("DELETE FROM journal.commands WHERE length(record) > 20000"), "LOST_RECORD", None),
-    "a torn record": (
-        sql("UPDATE journal.commands SET record = substr(record, 1, 9) WHERE length(record) > 20000"),
-        "UNREADABLE",
+    "a session moved": (
+        sql("UPDATE journal.sessions SET partition = 7 WHERE session_id = $1", b"busy"),
+        "EPOCH_NOT_GRANTED",
+        "busy",
+    ),
+    "a session under a new number": (session_born_again, "ONE_DISPOSITION", "busy"),
+    "a lost command": (on_block("DELETE FROM journal.blocks", "large", "large"), "LOST_RECORD", None),
+    "a lost last block": (on_block("DELETE FROM journal.blocks", "parcel", "after"), "LOST_RECORD", None),
+    "every block lost": (sql("DELETE FROM journal.blocks"), "LOST_RECORD", None),
+    "a lost key": (on_key("DELETE FROM journal.keys WHERE key = $1"), "ONE_DISPOSITION", "busy"),
+    "a wrong key": (on_key("UPDATE journal.keys SET key = $2 WHERE key = $1"), "ONE_DISPOSITION", "busy"),
+    "a key to another's record": (
+        on_key("INSERT INTO journal.keys SELECT $2, place FROM journal.keys WHERE key = $1"),
+        "ONE_DISPOSITION",
+        "busy",
+    ),
+    "a key to an empty slot": (
+        on_key("INSERT INTO journal.keys SELECT $2, place | 63 FROM journal.keys WHERE key = $1"),
+        "LOST_RECORD",
         None,
     ),
+    "a torn record": (torn_record, "UNREADABLE", None),
+    "a torn block": (on_block("UPDATE journal.blocks SET body = substr(body, 1, 9)"), "UNREADABLE", None),
+    "a block that claims a vast size": (vast_block, "UNREADABLE", None),
+    "a block of another kind": (on_block("UPDATE journal.blocks SET kind = 'ship'"), "UNREADABLE", None),
+    "a block of another disposition": (on_block("UPDATE journal.blocks SET disposition = ''"), "UNREADABLE", None),
+    "a block without names": (on_block("UPDATE journal.blocks SET names = substr(names, 1, 1)"), "UNREADABLE", None),
+    "a block that counts too many": (on_block("UPDATE journal.blocks SET count = 2000000000"), "UNREADABLE", None),
+    "a light prefix of another kind": (lambda site: rewrite_light_prefix(site, kind="ship"), "MAPPING", "cut"),
+    "a light prefix with no fence": (lambda site: rewrite_light_prefix(site, epoch=9), "EPOCH_NOT_GRANTED", "cut"),
+    "torn light prefixes": (sql("UPDATE journal.commits SET prefixes = $1", b"?"), "UNREADABLE", None),
     "a torn prefix": (lambda site: rewrite(site, "busy", "c3", raw=b"{"), "UNREADABLE", "busy"),
-    "a torn attempt": (sql("UPDATE journal.debts SET body = $1 WHERE kind = 'retry'", b"?"), "UNREADABLE", "waiting"),
+    "a torn attempt": (sql("UPDATE journal.pending SET body = $1 WHERE kind = 'retry'", b"?"), "UNREADABLE", "waiting"),
 }
+
+
+def use_small_pages(monkeypatch, rows):
+    monkeypatch.setattr(audit, "PAGE_ROWS", rows)
+    monkeypatch.setattr(audit, "PAGE_BYTES", 100 * rows)
+    monkeypatch.setattr(audit, "BODIES_PER_PAGE", 2)
+    monkeypatch.setattr(open_work, "COMMITS_PER_PAGE", 1)
+    monkeypatch.setattr(index, "RUNS_MAX", 3)
+    monkeypatch.setattr(trails, "TRAILS_IN_MEMORY", 1)
+    monkeypatch.setattr(trails, "FILES_PER_MERGE", 2)
 
 
 def test_a_real_run_is_clean(past):
@@ -139,9 +247,7 @@ def test_each_rule_fires_whatever_the_size_of_a_page(spoiled, name, monkeypatch)
     assert report["by_rule"].keys() == ({rules} if isinstance(rules, str) else rules)
     assert {breach["session_id"] for breach in report["breaches"]} == {session_id}
 
-    monkeypatch.setattr(audit, "PAGE_ROWS", 7)
-    monkeypatch.setattr(audit, "LARGE_PER_PAGE", 3)
-    monkeypatch.setattr(audit, "SMALL_BYTES", 250)
+    use_small_pages(monkeypatch, 7)
     paged = spoiled.ask(verifier.verify)
     assert (paged.by_rule, paged.commands, paged.sessions) == (
         report["by_rule"],
@@ -151,17 +257,22 @@ def test_each_rule_fires_whatever_the_size_of_a_page(spoiled, name, monkeypatch)
 
 
 def test_breaches_are_all_counted_and_stay_text(spoiled, monkeypatch):
-    monkeypatch.setattr(verifier, "BREACHES_LISTED", 1)
+    monkeypatch.setattr(reporting, "BREACHES_LISTED", 1)
     rewrite(spoiled, ODD_ID, ODD_ID, kind="\x1b[2J", sequence=0)
     result = spoiled.run("verify")
     assert result.exit_code == 1 and is_inert(result.stdout)
     assert "[red]a[/]" in result.stdout and "Breaches: 2. The first 1 are listed." in result.stdout
 
 
-def test_a_session_that_retention_took_before_its_last_commands_is_no_breach(spoiled):
+def test_a_sessions_row_must_outlive_its_commands_whatever_retention_has_taken(spoiled):
     spoiled.sql("UPDATE journal.meta SET sequence_floor = 1000")
     spoiled.sql("DELETE FROM journal.sessions WHERE session_id = $1", b"busy")
-    # This one came back on a partition that has had no second epoch.
+    assert spoiled.json("verify", status=1)["by_rule"] == {"LOST_RECORD": 1}
+
+
+def test_a_session_that_came_back_on_another_partition_is_no_breach(spoiled):
+    spoiled.sql("UPDATE journal.meta SET sequence_floor = 1000")
+    # This partition has had no second epoch.
     spoiled.sql("UPDATE journal.sessions SET partition = 7, sequence = 1000 WHERE session_id = $1", b"parcel")
     assert spoiled.json("verify")["clean"]
     rewrite(spoiled, "declined", "pay", lease_epoch=9, attempt_epoch=9)
@@ -169,7 +280,7 @@ def test_a_session_that_retention_took_before_its_last_commands_is_no_breach(spo
 
 
 def test_it_finds_nothing_wrong_with_a_journal_that_is_being_written(site, monkeypatch):
-    monkeypatch.setattr(audit, "PAGE_ROWS", 50)
+    use_small_pages(monkeypatch, 50)
 
     async def verify_until_all_are_settled(journal):
         commands = [(f"s{n % 40}", f"c{n}", "charge" if n % 2 else "count", n) for n in range(1500)]

@@ -11,7 +11,8 @@ from onceward.errors import SetupError
 from onceward.inspect import queries
 from onceward_contracts import ValidationError
 from onceward_contracts.wire import CommandKeys
-from onceward_journal import open_journal, views
+from onceward_journal import open_journal
+from onceward_journal.views import throughput
 from tests.ops.site import ODD_ID, TRACE_ID, is_inert
 from tests.servers import free_port
 
@@ -168,8 +169,8 @@ def test_throughput_counts_each_command_once_and_admits_an_estimate(past, monkey
     buckets = past.ask(queries.throughput)
     assert sum(sum(bucket.counts.values()) for bucket in buckets) == 38
     assert len(buckets) == 60 and not any(bucket.is_estimate for bucket in buckets)
-    monkeypatch.setattr(views, "TALLIES_PER_BUCKET", 1)
-    [(counts, is_estimate)] = past.ask(views.settled_by_step, range(0, 2**62, 2**61))
+    monkeypatch.setattr(throughput, "BLOCKS_PER_SAMPLE", 1)
+    [(counts, is_estimate)] = past.ask(throughput.by_step, range(0, 2**62, 2**61))
     assert is_estimate and sum(counts.values()) > 1
 
 
@@ -177,23 +178,22 @@ def test_throughput_counts_each_command_once_and_admits_an_estimate(past, monkey
 async def test_a_busy_step_neither_hides_nor_multiplies_its_refusals(
     is_sqlite, postgres, tmp_path, app_name, monkeypatch
 ):
-    monkeypatch.setattr(views, "TALLIES_PER_BUCKET", 4)
+    monkeypatch.setattr(throughput, "BLOCKS_PER_SAMPLE", 4)
     journal = await open_journal(f"sqlite:///{tmp_path}/journal.db" if is_sqlite else postgres, app_name)
     try:
         for at_ms in range(60):
             await journal.driver.query(
-                "INSERT INTO journal.tallies (at_ms, partition, kind, disposition, count, keys) "
-                "VALUES ($1, 0, 'charge', $2, 1, '')",
+                "INSERT INTO journal.blocks VALUES ($1, $1, 'charge', $2, 1, '', '')",
                 at_ms,
                 "refused" if at_ms in (0, 38, 39) or at_ms >= 40 else "applied",
             )
 
         async def refusals():
-            return [counts.get("refused") for counts, _ in await views.settled_by_step(journal, range(0, 81, 20))]
+            return [counts.get("refused") for counts, _ in await throughput.by_step(journal, range(0, 81, 20))]
 
         assert await refusals() == [1, 2, 20, None]
         # Beyond the limit on counting, the estimate stands.
-        monkeypatch.setattr(views, "UNUSUAL_TALLIES_MAX", 3)
+        monkeypatch.setattr(throughput, "UNUSUAL_BLOCKS_MAX", 3)
         assert await refusals() == [5, None, 20, None]
     finally:
         await journal.close()

@@ -28,8 +28,8 @@ from typing_extensions import TypedDict
 
 from onceward.api.payloads import Shape
 from onceward.api.payloads.slips import is_slip
+from onceward_contracts.answers import bounded
 from onceward_contracts.errors import InvalidPayloadError
-from onceward_contracts.rules.answers import bounded
 
 SECRET = "4242-hunter2"
 

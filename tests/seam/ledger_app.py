@@ -8,9 +8,10 @@ import pytest
 
 from onceward import App, Refuse
 from onceward_contracts import Admitted, Closure, NotSucceededError
-from onceward_contracts.records import Record, unpack
+from onceward_contracts.rules.admit import CRASHES_BEFORE_PREFIX_ALL
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import open_journal
+from tests import stored
 
 SESSION = "depot"
 
@@ -65,10 +66,10 @@ class Depot:
     async def leave_a_prefix(self, command_id, kind):
         """Lose the lease of epoch 1 while the command runs, with its prefix durable."""
         async with self.open() as session:
-            session.tenure.careful = True
+            session.owned.ownership.crashes = CRASHES_BEFORE_PREFIX_ALL
             applying = asyncio.create_task(session.apply(admitted(command_id, 1, kind)))
             await self.hanging.wait()
-            session.tenure.lose()
+            session.owned.lose()
             await asyncio.wait([applying])
             return applying.exception()
 
@@ -85,5 +86,4 @@ class Depot:
 
     async def records(self):
         async with self.journal() as journal:
-            rows = await journal.driver.query("SELECT record FROM journal.commands ORDER BY sequence")
-        return [unpack(body, Record) for (body,) in rows]
+            return await stored.records(journal)

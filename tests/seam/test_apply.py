@@ -22,6 +22,7 @@ from onceward_contracts import (
     classify_failure,
 )
 from onceward_journal import JournalUnavailableError
+from tests import stored
 from tests.rig import eventually
 from tests.seam.ledger_app import SESSION, Depot, admitted, runtime_id, unsuccessful
 
@@ -102,7 +103,7 @@ async def test_an_id_bound_to_something_else_is_a_conflict(depot, change, member
 
 async def test_an_unreadable_prefix_is_not_a_duplicate(depot):
     async with depot.journal() as journal:
-        await journal.driver.query("INSERT INTO journal.commands VALUES ($1, 58, $2)", depot.key("c"), b"\xc1")
+        await stored.add_damaged_record(journal, SESSION, "c", 58)
     async with depot.open() as session:
         with pytest.raises(MappingConflictError) as raised:
             await session.apply(admitted("c", 1))
@@ -123,7 +124,7 @@ async def test_a_declined_command_is_refused_and_still_has_its_prefix(depot):
 
 async def test_a_commit_that_landed_but_was_reported_lost_still_succeeds(depot):
     async with depot.open() as session:
-        driver, lost_replies = session.tenure.engine.journal.driver, []
+        driver, lost_replies = session.owned.ports.journal.driver, []
         write = driver.write
 
         async def lose_the_first_reply(writes):
@@ -211,7 +212,7 @@ async def test_a_command_that_will_run_again_is_not_classed_as_not_executed_and_
     async with depot.open() as session:
         with pytest.raises(NotSucceededError) as raised:
             await session.apply(admitted("c", 1, "pay"))
-        session.tenure.residents.evict(session.tenure.residents.lanes[SESSION])
+        session.owned.cache.evict(session.owned.cache.lanes[SESSION])
         (record,) = await eventually(depot.records)
     assert (classify_failure(raised.value), record.disposition) == ("unknown", "applied")
 

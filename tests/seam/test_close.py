@@ -13,6 +13,7 @@ from onceward_contracts import (
     MappingConflictError,
 )
 from onceward_journal import JournalUnavailableError
+from tests import stored
 from tests.seam.ledger_app import SESSION, admitted, closure, runtime_id, unsuccessful
 
 
@@ -65,7 +66,7 @@ async def test_an_event_whose_disposition_is_lost_forbids_the_closure(depot):
     async with depot.open() as session:
         await session.apply(admitted("c", 1, payload="announce"))
     async with depot.journal() as journal:
-        await journal.driver.query("DELETE FROM journal.commands")
+        await stored.lose_records(journal)
     async with depot.open() as successor:
         with pytest.raises(EnduringEffectError) as raised:
             await successor.close_attempt(closure("c", 1))
@@ -109,13 +110,13 @@ async def test_a_closure_for_another_mapping_is_refused(depot):
 async def test_a_scan_that_fails_closes_nothing(depot):
     failure = JournalUnavailableError("test", "the disk is failing.")
 
-    async def fail(session, runtime_id):
-        assert session.id == SESSION
+    async def fail(session_key, runtime_id):
+        assert session_key == SESSION.encode()
         raise failure
 
     await depot.leave_a_prefix("c", "slow_note")
     async with depot.open() as successor:
-        successor.tenure.engine.journal.first_effect = fail
+        successor.owned.ports.journal.first_effect = fail
         with pytest.raises(JournalUnavailableError) as raised:
             await successor.close_attempt(closure("c", 1, "slow_note"))
     assert (raised.value, await depot.records()) == (failure, [])
@@ -128,7 +129,7 @@ async def test_a_runtime_id_in_upper_case_is_the_same_id(depot):
     async with depot.open() as session:
         await session.apply(admitted("had-effect", 1, payload="announce"))
     async with depot.journal() as journal:
-        await journal.driver.query("DELETE FROM journal.commands")
+        await stored.lose_records(journal)
     async with depot.open() as successor:
         with pytest.raises(EnduringEffectError):
             await successor.close_attempt(shouted("had-effect"))
@@ -166,7 +167,8 @@ async def test_a_lease_that_was_just_lost_authorizes_nothing(depot):
 async def test_an_unreadable_attempt_cannot_be_closed(depot):
     await depot.leave_a_prefix("c", "ship")
     async with depot.journal() as journal:
-        await journal.driver.query("UPDATE journal.debts SET body = $1", b"\xc1")
+        await stored.make_prefixes_items(journal)
+        await journal.driver.query("UPDATE journal.pending SET body = $1", b"\xc1")
     async with depot.open() as successor:
         with pytest.raises(MappingConflictError, match="cannot be read"):
             await successor.close_attempt(closure("c", 1, "ship"))

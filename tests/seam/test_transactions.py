@@ -11,7 +11,7 @@ from onceward import App, Refuse
 from onceward.errors import SetupError
 from onceward_contracts import LeaseLostError, NotSucceededError
 from onceward_journal import JournalUnavailableError
-from onceward_journal.postgres import _Transaction
+from onceward_journal.postgres_transaction import PostgresTransaction
 from tests.rig import eventually
 from tests.seam.ledger_app import Depot, admitted, unsuccessful
 from tests.servers.pgbouncer import LocalPgbouncer
@@ -158,7 +158,7 @@ async def test_a_lost_connection_is_not_the_handlers_failure(bank):
 
 @pytest.mark.parametrize("landed", [True, False])
 async def test_a_commit_with_no_reply_is_read_back(bank, monkeypatch, landed):
-    commit = _Transaction.commit
+    commit = PostgresTransaction.commit
 
     async def lose_the_reply(transaction, writes):
         monkeypatch.undo()
@@ -167,7 +167,7 @@ async def test_a_commit_with_no_reply_is_read_back(bank, monkeypatch, landed):
         transaction.connection.terminate()
         raise JournalUnavailableError("test", "the reply was lost.")
 
-    monkeypatch.setattr(_Transaction, "commit", lose_the_reply)
+    monkeypatch.setattr(PostgresTransaction, "commit", lose_the_reply)
     async with bank.open() as session:
         applying = session.apply(admitted("c", 1, "pay"))
         await (applying if landed else unsuccessful(applying))

@@ -116,8 +116,8 @@ class Process:
         deadline = time.monotonic() + START_SECONDS
         while not ready():
             if not self.running or time.monotonic() > deadline:
-                fate = f"was not ready in {START_SECONDS} s" if self.running else "exited as it started"
-                raise ServerUnavailable(f"`{self._name}` {fate}. Its log ends:\n{self.log_tail()}")
+                result = f"was not ready in {START_SECONDS} s" if self.running else "exited as it started"
+                raise ServerUnavailable(f"`{self._name}` {result}. Its log ends:\n{self.log_tail()}")
             time.sleep(0.05)
 
     def stop(self) -> None:

@@ -51,8 +51,9 @@ def count(ctx) -> None:
 
 def _has_prefix(ctx) -> bool:
     key = CommandKeys(NAME, ctx.session_id).of(ctx.command_id).encode()
-    look = "SELECT 1 FROM debts WHERE session_id = ? AND kind = 'attempt' AND instr(body, ?)"
-    return bool(here().world.database.execute(look, (ctx.session_id.encode(), key)).fetchall())
+    look = """SELECT 1 FROM pending WHERE session_id = ?1 AND kind = 'attempt' AND instr(body, ?2)
+        UNION ALL SELECT 1 FROM commits WHERE epoch = ?3 AND instr(prefixes, ?2)"""
+    return bool(here().world.database.execute(look, (ctx.session_id.encode(), key, ctx.lease_epoch)).fetchall())
 
 
 def _step(ctx, script) -> str:
@@ -111,7 +112,7 @@ async def _handle(effects: str, ctx, script: Script):
     world = node.world
     began_at = world.clock.now()
     world.reached["retried"] += ctx.attempt > 1
-    world.reached["paused"] += any(throttle.paused for throttle in node.process.engine.throttles.values())
+    world.reached["paused"] += any(throttle.paused for throttle in node.process.engine.shared.limits.throttles.values())
     if not node.runs_handlers:
         world.failures.append(f"{node} ran a handler.")
     prefixed = None if effects == "state" else _has_prefix(ctx)

@@ -39,7 +39,7 @@ class Nemesis:
     def _strike(self, name: str) -> None:
         world, rng = self._world, self._rng
         nodes = [node for node in world.nodes if node.held is None]
-        node = rng.choice([node for node in nodes if node.process.tenures()] or nodes or [None])
+        node = rng.choice([node for node in nodes if node.process.partitions()] or nodes or [None])
         if name == "operator":
             self.operate(is_eager=True)
         elif name == "lone recovery":
@@ -101,7 +101,9 @@ class Nemesis:
         database = world.database
         if database.execute("SELECT 1 FROM requests").fetchall() and not is_eager:
             return
-        stuck = "SELECT session_id, kind, partition, body FROM debts WHERE kind IN ('doubt', 'hold') ORDER BY 1, 2, key"
+        stuck = (
+            "SELECT session_id, kind, partition, body FROM pending WHERE kind IN ('doubt', 'hold') ORDER BY 1, 2, key"
+        )
         for session_key, kind, partition, body in database.execute(stuck).fetchall():
             attempt = unpack(body, Attempt) if kind == DOUBT else unpack(body, Hold).attempt
             if kind == DOUBT and (is_eager or attempt.kind not in app.RECONCILED):
@@ -118,7 +120,7 @@ class Nemesis:
     def delete_old_records(self) -> None:
         """The broker's own retention. The dedupe window is short here, so no copy may still be on its way."""
         world = self._world
-        if world.database.execute("SELECT 1 FROM outbox").fetchall() or world.has_copies_under_way():
+        if world.database.execute("SELECT 1 FROM commits WHERE count > 0").fetchall() or world.has_copies_under_way():
             return
         for partition, log in enumerate(world.cluster.commands):
             if (first := world.cluster.start_offset(partition)) > log.first:

@@ -8,7 +8,7 @@ from onceward.errors import BrokerUnavailableError
 from onceward.testing.broker import Connection
 from onceward.testing.link import Link, MemoryDriver
 from onceward_journal import JournalUnavailableError
-from onceward_journal.driver import migrations
+from onceward_journal.statements import migrations
 
 from .plan import LEASE_SECONDS
 
@@ -109,9 +109,9 @@ class SharedDriver(MemoryDriver):
         return _database()
 
     async def write(self, writes):
-        held = await super().write(writes)
-        self._link.world.reached["fenced commits"] += len(held) < len(writes.leases)
-        return held
+        obstacles = await super().write(writes)
+        self._link.world.reached["fenced commits"] += "fenced" in obstacles.values()
+        return obstacles
 
     def offload(self, work):
         return self._link.carry(work)

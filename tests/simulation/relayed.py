@@ -13,7 +13,7 @@ from typing import NamedTuple
 import orjson
 
 from onceward import Refuse, Retry, SourceRecord
-from onceward.core.program import Callee
+from onceward.core.handlers import Callee
 from onceward.relay.adoption import adopt
 from onceward.relay.decoding import Decoder
 from onceward.relay.progress import HOLD_AFTER
@@ -73,18 +73,22 @@ class RelayingNode(Node):
         engine, link = process.engine, process.connection.link
         reader = Reader(world, link)
         in_thread = world.rng.random() < 0.3
-        decoder = Decoder(Callee(world.decode if in_thread else world.decode_in_loop, in_thread), engine.program)
+        decoder = Decoder(
+            Callee(world.decode if in_thread else world.decode_in_loop, in_thread), app.version(self.version).program
+        )
         relay = Relay(engine, decoder, reader, Producer(process.connection), Membership(world, link))
         # Once the floor is laid, the flag must make no difference.
         start_from = world.rng.choice([None, *STARTS]) if world.floors() else world.start_from
         # A real worker that meets an outage here exits, and is started again.
-        find_floors = partial(engine.health.persist, "adopting", adopt, engine.journal, None, reader, start_from)
+        find_floors = partial(
+            engine.ports.health.persist, "adopting", adopt, engine.ports.journal, None, reader, start_from
+        )
         try:
             async with relay.running(find_floors, process.stop):
                 world.relays[self] = relay
                 await has_drained.wait()
         except Exception as error:
-            engine.fail(error)
+            engine.tasks.fail(error)
             raise
 
 
@@ -134,7 +138,7 @@ class RelayedWorld(World):
         return [len(log.records) for log in self.source.commands]
 
     def floors(self) -> dict[int, int]:
-        return dict(self.database.execute("SELECT partition, first_offset FROM floors"))
+        return dict(self.database.execute("SELECT partition, first_offset FROM start_offsets"))
 
     def _write(self, nature=None, session=None, kind=None, timestamp=None) -> None:
         rng = self.rng
@@ -192,7 +196,9 @@ class RelayedWorld(World):
     def decode(self, record: SourceRecord):
         event, place, now = record.json(), (record.partition, record.offset), self.loop.now
         self.reached["held"] += any(
-            "decoding the source" in node.process.engine.health.outages for node in self.nodes if node in self.relays
+            "decoding the source" in node.process.engine.ports.health.outages
+            for node in self.nodes
+            if node in self.relays
         )
         if now < self._decoder_is_down_until:
             self._failed_in_outage.add(place)

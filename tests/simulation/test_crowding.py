@@ -2,24 +2,24 @@
 
 from dataclasses import replace
 
-from onceward.core import commit, lane, outbox
+from onceward.core.executor import plain
+from onceward.core.partition import intake
+from onceward.core.sessions import runner
+from onceward.core.writer import committer, publisher, writer
 from tests.simulation.plan import draw
 from tests.simulation.world import World
 
 
 def test_the_paths_for_heavy_load_keep_every_promise(monkeypatch):
-    monkeypatch.setattr(commit, "SURPLUS_MIN", 1)
-    monkeypatch.setattr(commit, "PREFIXES_GATHERED", 1)
-    monkeypatch.setattr(outbox, "BUSY_MESSAGES", 2)
-    monkeypatch.setattr(lane, "STAGED_BYTES_MAX", 100)
-    monkeypatch.setattr(lane, "STEPS_PER_TURN", 2)
-    has_enough, answers = commit.Committer.has_enough, set()
-
-    def noting(committer):
-        answers.add(answer := has_enough(committer))
-        return answer
-
-    monkeypatch.setattr(commit.Committer, "has_enough", noting)
+    monkeypatch.setattr(committer, "SURPLUS_MIN", 1)
+    monkeypatch.setattr(writer, "LIGHT_PREFIX_MS", 0)
+    monkeypatch.setattr(publisher, "BUSY_MESSAGES", 2)
+    monkeypatch.setattr(runner, "STAGED_BYTES_MAX", 100)
+    monkeypatch.setattr(plain, "STAGED_BYTES_MAX", 100)
+    monkeypatch.setattr(intake, "RECORDS_PER_RUN", 2)
+    monkeypatch.setattr(runner, "TURN_SECONDS", 0)
+    catch_up, catch_ups = writer.Writer.catch_up, []
+    monkeypatch.setattr(writer.Writer, "catch_up", lambda it: catch_ups.append(None) or catch_up(it))
     found = {seed: World(replace(draw(seed), sessions=12, commands=40)).run().faults_found for seed in range(60)}
     assert {seed: faults for seed, faults in found.items() if faults} == {}
-    assert answers == {True, False}
+    assert catch_ups

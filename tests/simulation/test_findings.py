@@ -2,6 +2,7 @@
 
 from onceward import App, Failure, Retry
 from onceward.testing import Harness
+from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import expiry
 
@@ -15,9 +16,12 @@ async def test_retention_keeps_a_command_whose_repeat_is_still_parked(journal_ur
             raise Failure("unknown", TimeoutError())
 
     async def forgettable(commands_max):
+        # A block stays for as long as its commit's row does.
+        await worker.advance(2)
         expired = await expiry.oldest(worker.journal, 0, int(worker.now() * 1000) + 1, commands_max)
-        names = {CommandKeys("billing", session).of(name): name for session, name in sent}
-        return {names[key] for key in expired.commands}
+        stems = await worker.journal.stems("st")
+        names = {index_key(stems[session], CommandKeys("billing", session).of(name)): name for session, name in sent}
+        return {names[key] for keys in expired.blocks.values() for key in keys}
 
     sent = [("s", name) for name in ("before", "doubt 1", "repeated", "doubt 2", "repeated")] + [("t", "other")]
     async with Harness(app, journal=journal_url) as worker:
@@ -28,8 +32,8 @@ async def test_retention_keeps_a_command_whose_repeat_is_still_parked(journal_ur
         assert await forgettable(1000) == {"before", "other"}
 
         # What must stay does not keep retention from what lies behind it.
-        first = "(SELECT min(id) FROM journal.tallies)"
-        await worker.journal.driver.query(f"DELETE FROM journal.tallies WHERE id = {first}")
+        first = "(SELECT min(id) FROM journal.blocks)"
+        await worker.journal.driver.query(f"DELETE FROM journal.blocks WHERE id = {first}")
         assert await forgettable(1) == {"other"}
 
         await worker.resolve("s", "doubt 2", "applied")

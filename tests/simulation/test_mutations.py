@@ -1,63 +1,83 @@
 """Take one safeguard out of the product, and the checker must name the breach that follows."""
 
+from contextvars import Context
 from dataclasses import replace
 
 import msgspec
 import pytest
 
 from onceward.api.payloads import drawn
-from onceward.core import dispatch, execution, invoker
-from onceward.core.intake import Intake
-from onceward.core.tenure import Tenure
+from onceward.core import invoke
+from onceward.core.executor.attempts import Attempts
+from onceward.core.partition.intake import Intake
+from onceward.core.writer import Writer
+from onceward.core.writer.outbox import Outbox
 from onceward.turns import Turn
-from onceward_contracts.records import Record, unpack
-from onceward_contracts.rules import admission, answers, attempts, closing, writing
+from onceward_contracts import answers
+from onceward_contracts.batch import Batch
+from onceward_contracts.records import Record
+from onceward_contracts.rules import admit, closing, finish, recover
 from onceward_journal import sqlite
 from tests.checker import Breach
 from tests.simulation.plan import draw
 from tests.simulation.world import World
 
 SEEDS_MAX = 1000
+SHARED = Context()
 
 
 def remove_the_fence(monkeypatch):
-    fenced = sqlite.SqliteDriver.write
+    obstacles = sqlite._obstacles
 
-    async def write(self, writes):
-        def regardless(connection):
-            with sqlite._writing(connection):
-                sqlite._write_rows(connection, writes._replace(leases=[]))
+    def only_repeats(connection, writes):
+        found = obstacles(connection, writes._replace(needed=[]))
+        return {
+            commit.partition: "written"
+            for commit in writes.commits
+            if found.get(commit.partition) == "written"
+            or connection.execute(sqlite._SQL["has_commit"], commit.key).fetchall()
+        }
 
-        if held := await fenced(self, writes):
-            return held
-        await self._run(regardless)
-        return [(partition, number - 1) for partition, _, number in writes.leases]
-
-    monkeypatch.setattr(sqlite.SqliteDriver, "write", write)
+    monkeypatch.setattr(sqlite, "_obstacles", only_repeats)
 
 
 def remove_the_prefix_barrier(monkeypatch):
-    async def write_prefix(lane, delivery, attempt):
-        batch = lane.tenure.staging()
-        lane.consume(batch, delivery)
-        writing.prefix(batch, lane.session, attempt)
+    async def write_prefix(attempts, lane, delivery, attempt, as_item):
+        commit = lane.writer.staging()
+        lane.consume(commit, delivery)
+        commit.prefix(lane.session, attempt, True)
 
-    monkeypatch.setattr(execution, "write_prefix", write_prefix)
+    monkeypatch.setattr(Attempts, "write_prefix", write_prefix)
+
+
+def remove_the_takeover_of_prefixes(monkeypatch):
+    monkeypatch.setattr(Batch, "inherit", lambda batch, prefix: None)
+
+
+def delete_a_commit_with_open_prefixes(monkeypatch):
+    committed = Outbox.committed
+    monkeypatch.setattr(
+        Outbox, "committed", lambda it, row, batch, started, spans: committed(it, row, batch, (), spans)
+    )
+
+
+def raise_the_watermark_early(monkeypatch):
+    monkeypatch.setattr(Outbox, "watermark", lambda outbox: outbox.last_number - 1)
 
 
 def remove_the_tombstone_check(monkeypatch):
-    checked = dispatch._answered_by_journal
+    checked = admit.by_journal
 
-    def answered_by_journal(lane, delivery, handler):
-        row = delivery.cell.row
-        return not (row and unpack(row[2], Record).disposition == "not_applied") and checked(lane, delivery, handler)
+    def by_journal(session, command, envelope, key, found, may_pass):
+        is_tombstone = isinstance(found, Record) and found.disposition == "not_applied"
+        return checked(session, command, envelope, key, None if is_tombstone else found, may_pass)
 
-    monkeypatch.setattr(dispatch, "_answered_by_journal", answered_by_journal)
+    monkeypatch.setattr(admit, "by_journal", by_journal)
 
 
 def remove_the_effect_guard(monkeypatch):
-    guarded = attempts.recovery
-    monkeypatch.setattr(attempts, "recovery", lambda *facts: guarded(*facts).replace("doubt", "close"))
+    guarded = recover.next_for
+    monkeypatch.setattr(recover, "next_for", lambda *facts: guarded(*facts).replace("doubt", "close"))
     monkeypatch.setattr(closing, "check_no_effect", lambda closure, facts: None)
 
 
@@ -70,31 +90,31 @@ def remove_the_kept_defaults(monkeypatch):
 
 
 def remove_the_conflict_check(monkeypatch):
-    monkeypatch.setattr(admission, "_check_same", lambda *facts: None)
+    monkeypatch.setattr(admit, "_check_same", lambda *facts: None)
 
 
 def remove_the_tenant_from_the_conflict_check(monkeypatch):
-    content = admission._content
-    monkeypatch.setattr(admission, "_content", lambda raw: content(raw) | {"tenant": None})
+    content = admit._content
+    monkeypatch.setattr(admit, "_content", lambda raw: content(raw) | {"tenant": None})
 
 
 def compare_repeats_by_their_bytes(monkeypatch):
-    monkeypatch.setattr(admission, "_content", lambda raw: {"tenant": None, "payload": raw.decode()})
+    monkeypatch.setattr(admit, "_content", lambda raw: {"tenant": None, "payload": raw.decode()})
 
 
 def remove_the_deadline(monkeypatch):
-    monkeypatch.setattr(admission, "is_late", lambda command, now_ms: False)
+    monkeypatch.setattr(admit, "is_late", lambda command, now_ms: False)
 
 
 def judge_the_deadline_only_on_arrival(monkeypatch):
-    is_late, verdicts = admission.is_late, {}
+    is_late, verdicts = admit.is_late, {}
     # Each command is kept beside its verdict, so that no other gets its `id`.
-    monkeypatch.setattr(admission, "is_late", lambda it, now: verdicts.setdefault(id(it), (is_late(it, now), it))[0])
+    monkeypatch.setattr(admit, "is_late", lambda it, now: verdicts.setdefault(id(it), (is_late(it, now), it))[0])
 
 
 def refuse_ahead_of_the_deadline(monkeypatch):
-    is_late = admission.is_late
-    monkeypatch.setattr(admission, "is_late", lambda command, now_ms: is_late(command, now_ms + 1000))
+    is_late = admit.is_late
+    monkeypatch.setattr(admit, "is_late", lambda command, now_ms: is_late(command, now_ms + 1000))
 
 
 def remove_the_letter_of_a_rejection(monkeypatch):
@@ -102,14 +122,24 @@ def remove_the_letter_of_a_rejection(monkeypatch):
     monkeypatch.setattr(answers, "rejected", lambda *facts: rejected(*facts)[:1])
 
 
+def with_letters(monkeypatch, are_sent):
+    judge = finish.after_failure
+
+    def after_failure(*facts):
+        failed = judge(*facts)
+        if isinstance(failed.verdict, finish.Ending):
+            failed.verdict.dead_letter = are_sent
+        return failed
+
+    monkeypatch.setattr(finish, "after_failure", after_failure)
+
+
 def remove_the_letter_of_a_failure(monkeypatch):
-    settle = writing.settle
-    monkeypatch.setattr(writing, "settle", lambda *facts: settle(*facts[:-1], dead_letter=False))
+    with_letters(monkeypatch, are_sent=False)
 
 
 def send_a_letter_for_every_error(monkeypatch):
-    settle = writing.settle
-    monkeypatch.setattr(writing, "settle", lambda *facts: settle(*facts[:-1], dead_letter=True))
+    with_letters(monkeypatch, are_sent=True)
 
 
 def remove_the_bytes_of_a_letter(monkeypatch):
@@ -123,6 +153,9 @@ def remove_the_bytes_of_a_letter(monkeypatch):
         (remove_the_fence, ["freeze"], Breach.STALE_WRITE),
         (remove_the_prefix_barrier, ["crash"], Breach.EFFECT_WITHOUT_PREFIX),
         (remove_the_prefix_barrier, ["crash", "journal outage"], Breach.EFFECT_TWICE),
+        (remove_the_takeover_of_prefixes, ["crash"], Breach.EFFECT_TWICE),
+        (delete_a_commit_with_open_prefixes, ["crash"], Breach.EFFECT_TWICE),
+        (raise_the_watermark_early, ["crash", "broker outage"], Breach.UNANSWERED),
         (remove_the_tombstone_check, ["crash", "offset reset"], Breach.DENIED_EFFECT),
         (remove_the_effect_guard, ["crash"], Breach.DENIED_EFFECT),
         (remove_the_offset_ordering, ["crash"], Breach.UNANSWERED),
@@ -152,16 +185,16 @@ def test_the_checker_catches_it(mutate, faults, breach):
     assert run(caught_by).faults_found == []
 
 
-async def _no_wait(tenure):
+async def _no_wait(writer):
     pass
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "stand_in", "finding"),
     [
-        (Tenure, "barrier", _no_wait, "A turn's code ran without a turn_started"),
+        (Writer, "until_safe_to_call", _no_wait, "A turn's code ran without a turn_started"),
         (Turn, "_save_memory", lambda turn, changes: None, "this event is out of place"),
-        (invoker, "awaited_in", lambda context, work: work, "saw a context variable"),
+        (invoke, "own_context", lambda: SHARED, "saw a context variable"),
     ],
 )
 def test_the_simulations_own_audits_can_fail_too(monkeypatch, owner, name, stand_in, finding):

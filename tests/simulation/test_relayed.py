@@ -30,7 +30,7 @@ def remove_the_floor(monkeypatch):
     floored = relay.Relay._open
 
     async def open_without_floors(self, *arguments, **options):
-        self._floors = {}
+        self._start_offsets = {}
         await floored(self, *arguments, **options)
 
     monkeypatch.setattr(relay.Relay, "_open", open_without_floors)

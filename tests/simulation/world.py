@@ -149,7 +149,7 @@ class World:
     def has_copies_under_way(self) -> bool:
         engines = [node.process.engine for node in self.nodes if node.process.engine]
         return self.loop.now <= self._delayed_until or any(
-            "publishing" in each.health.quiet_for(-1) for each in engines
+            "publishing" in each.ports.health.quiet_for(-1) for each in engines
         )
 
     def announced_epoch(self, partition: int) -> int:
@@ -224,8 +224,9 @@ class World:
 
     def _unsettled(self) -> object:
         cluster = self.cluster
-        owed = """SELECT session_id, kind FROM debts WHERE kind <> 'memory'
-            UNION ALL SELECT partition, 'outbox' FROM outbox UNION ALL SELECT partition, 'request' FROM requests"""
+        owed = """SELECT session_id, kind FROM pending WHERE kind <> 'memory'
+            UNION ALL SELECT partition, 'commit' FROM commits WHERE count > 0 OR prefixes IS NOT NULL
+            UNION ALL SELECT partition, 'request' FROM requests"""
         return (
             self.loop.now <= self._delayed_until
             or [place for place, log in enumerate(cluster.commands) if cluster.start_offset(place) < len(log.records)]
@@ -288,7 +289,7 @@ class World:
                     self.failures.append(f"A handover failed an unpinned command: {answer}")
         reached = self.reached + Counter(endings.values())
         reached.update(event["name"] for event in events)
-        ((kept,),) = self.database.execute("SELECT count(*) FROM commands")
+        ((kept,),) = self.database.execute("SELECT count(*) FROM keys")
         settled = sum(report.totals[name] for name in ("applied", "no_op", "refused", "not_applied"))
         reached.update(forwarded=sum(bool(each.forwarded_from) for each in sent), forgotten=settled - kept)
         ((reached["lone recovery's leases"],),) = self.database.execute(

@@ -7,7 +7,7 @@ from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from onceward import App
-from onceward.core import retention
+from onceward.core.partition import retention
 from onceward.errors import RejectedError
 from onceward_journal import open_journal
 from tests.rig import eventually
@@ -34,7 +34,7 @@ async def test_the_journal_follows_the_topic(rig, monkeypatch):
             return (await journal.driver.query(f"SELECT count(*) FROM journal.{table}"))[0][0]
 
         async def pruned():
-            return [await rows(table) for table in ("commands", "tallies", "events", "sessions")] == [0, 0, 0, 1]
+            return [await rows(table) for table in ("keys", "blocks", "events", "sessions")] == [0, 0, 0, 1]
 
         await asyncio.gather(*(client.call(f"s{n}", "note", n == 0, command_id="c", timeout=60) for n in range(50)))
         for session in ("only rejected", "this one too"):
@@ -42,7 +42,7 @@ async def test_the_journal_follows_the_topic(rig, monkeypatch):
                 await client.call(session, "unknown", command_id="c", timeout=60)
         seen = len(rounds)
         await eventually(lambda: len(rounds) > seen + 4)
-        assert (await rows("commands"), await rows("sessions")) == (50, 52)
+        assert (await rows("keys"), await rows("sessions")) == (50, 52)
 
         admin = AdminClient({"bootstrap.servers": rig.bootstrap})
         everything = [TopicPartition(f"{rig.name}.commands", partition, OFFSET_END) for partition in range(4)]

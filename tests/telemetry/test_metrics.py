@@ -53,7 +53,7 @@ async def test_the_metrics_count_what_happened_under_the_names_that_the_alerts_u
         answers = await rig.read(at_least=11)
         journal = await open_journal(journal_url, rig.name)
         await journal.driver.query(
-            "INSERT INTO journal.debts VALUES ($1, $2, '1', 0, $1, NULL, $3, 0)", b"chat", INPUT, False
+            "INSERT INTO journal.pending VALUES ($1, $2, '1', 0, $1, NULL, $3, 0)", b"chat", INPUT, False
         )
         await journal.close()
 

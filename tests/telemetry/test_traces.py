@@ -65,7 +65,7 @@ async def test_with_no_exporter_the_context_is_passed_on_and_no_sdk_is_loaded(ri
     worker = rig.spawn("run", SHOP, env={"PYTHONPROFILEIMPORTTIME": "1"})
     await rig.read(at_least=1)
     assert [(name, value.decode()) for name, value in rig.records("settlements")[0].headers()] == sent["headers"]
-    assert "onceward.core.lane" in worker.log
+    assert "onceward.core.executor" in worker.log
     assert not any(library in worker.log for library in ("opentelemetry.sdk", "aiohttp", "prometheus_client"))
 
 

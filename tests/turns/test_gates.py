@@ -192,7 +192,7 @@ async def test_a_turn_keeps_its_id_memory_and_metadata_from_gate_to_gate():
         await respond(worker, gate_id, principal=person("approver"))
         opened = data_of(worker.events(), "gate_opened")
         ((kind, key, body, due_ms),) = await worker.journal.driver.query(
-            "SELECT kind, key, body, due_ms FROM journal.debts WHERE kind <> 'memory'"
+            "SELECT kind, key, body, due_ms FROM journal.pending WHERE kind <> 'memory'"
         )
         assert due_ms == pytest.approx((worker.now() + DAY) * 1000, abs=2000)
     turn_ids, keys, gate_ids, subjects, metadata = zip(*seen, strict=True)

@@ -8,9 +8,10 @@ import pytest
 from onceward import GateResponse
 from onceward_contracts import EnduringEffectError, LeaseLostError, NotSucceededError, jsontext
 from onceward_contracts.members import ResponseSource
-from onceward_contracts.records import Record, unpack
+from onceward_contracts.records import unpack
 from onceward_contracts.wire import Event
 from onceward_journal import JournalUnavailableError, open_journal
+from tests import stored
 from tests.rig import eventually
 from tests.seam.ledger_app import admitted, closure, runtime_id
 from tests.turns.desk import Desk, Note, data_of, names, say
@@ -30,7 +31,7 @@ class Office(Desk):
     async def open_and_die(self):
         async with self.open() as session:
             yield session
-            session.tenure.lose()
+            session.owned.lose()
 
     async def events(self, until=None, count=1):
         async def read():
@@ -45,8 +46,7 @@ class Office(Desk):
         return await read()
 
     async def records(self):
-        rows = await self.query("SELECT record FROM journal.commands ORDER BY sequence")
-        return [record for (body,) in rows if (record := unpack(body, Record)).session_id == "chat"]
+        return [record for record in await self.look(stored.records) if record.session_id == "chat"]
 
     async def park(self, session):
         await apply(session, "m1", blocks=say("ask"))
@@ -57,6 +57,7 @@ class Office(Desk):
 async def office(app_name, journal_url):
     office, journal = Office(app_name, journal_url), await open_journal(journal_url, app_name)
     office.query = journal.driver.query
+    office.look = lambda read: read(journal)
     yield office
     await journal.close()
 
@@ -112,7 +113,7 @@ async def test_an_input_that_the_session_cannot_take_is_refused_with_its_prefix(
 
 async def test_an_input_offered_to_a_stopping_holder_is_left_for_its_successor(office):
     async with office.open() as session:
-        session.tenure.close()
+        session.owned.close()
         with pytest.raises(LeaseLostError):
             await apply(session, "m1", blocks=say("hello"))
     async with office.open() as session:
@@ -122,7 +123,7 @@ async def test_an_input_offered_to_a_stopping_holder_is_left_for_its_successor(o
 
 async def test_an_input_whose_commit_was_reported_lost_still_runs_once(office, monkeypatch):
     async with office.open() as session:
-        driver, lost = session.tenure.engine.journal.driver, []
+        driver, lost = session.owned.ports.journal.driver, []
         write = driver.write
 
         async def lose_first_reply(writes):
@@ -134,7 +135,7 @@ async def test_an_input_whose_commit_was_reported_lost_still_runs_once(office, m
 
         monkeypatch.setattr(driver, "write", lose_first_reply)
         await apply(session, "m1", blocks=say("hello"))
-    assert lost[0].commands
+    assert lost[0].blocks
     assert office.heard == ["hello"]
     assert [record.disposition for record in await office.records()] == ["applied"]
 
@@ -208,7 +209,7 @@ async def test_a_graceful_stop_keeps_a_queued_input(office):
     async with office.open() as session:
         await apply(session, "m1", blocks=say("wait"))
         await apply(session, "m2", blocks=say("queued"))
-        session.tenure.close()
+        session.owned.close()
         office.release.set()
     assert office.heard == ["wait"]
     async with office.open():
@@ -245,7 +246,7 @@ async def test_an_approved_step_that_had_begun_is_never_run_again(office):
 async def test_an_answer_that_resolved_a_gate_cannot_be_closed_even_if_its_record_is_gone(office):
     async with office.open() as session:
         await answer(session, "a1", await office.park(session), "approve")
-    await office.query("DELETE FROM journal.commands")
+    await office.look(stored.lose_records)
     async with office.open() as session:
         with pytest.raises(EnduringEffectError):
             await session.close_attempt(closure("a1", 1, "gate_response"))

@@ -32,7 +32,7 @@ async def rerun(*attempts):
             await worker.restart()
         await worker.advance(100)
         assert worker.events()[-1].name == "turn_completed"
-        assert await worker.journal.driver.query("SELECT kind FROM journal.debts") == []
+        assert await worker.journal.driver.query("SELECT kind FROM journal.pending") == []
         return applied, [dict(letter.headers)["onceward-code"].decode() for letter in worker.dead_letters()]
 
 
@@ -42,8 +42,8 @@ SENDS = st.lists(st.tuples(st.sampled_from(["refund", "note"]), st.integers(0, 2
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(SENDS, st.data())
 def test_in_any_order_and_cut_short_anywhere(sends, data):
-    cut_short = [data.draw(st.permutations(sends))[: data.draw(st.integers(0, 6))] for _ in range(2)]
-    applied, letters = asyncio.run(rerun(*cut_short, data.draw(st.permutations(sends))))
+    was_abandoned = [data.draw(st.permutations(sends))[: data.draw(st.integers(0, 6))] for _ in range(2)]
+    applied, letters = asyncio.run(rerun(*was_abandoned, data.draw(st.permutations(sends))))
     assert (Counter(applied), letters) == (Counter(sends), [])
 
 

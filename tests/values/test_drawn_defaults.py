@@ -85,7 +85,7 @@ async def test_attempts_and_hooks_see_one_value_across_crashes():
 
     async with Harness(app) as worker:
         command_id = await worker.send("s", "pay", SENT)
-        ((stored,),) = await worker.journal.driver.query("SELECT body FROM journal.debts")
+        ((stored,),) = await worker.journal.driver.query("SELECT body FROM journal.pending")
         assert b"from-the-environment" not in stored
         await worker.restart()
         await worker.advance(61)

@@ -12,19 +12,20 @@ import pydantic
 from onceward_contracts import Provider
 from onceward_contracts.members import BUILT_IN_KINDS, KIND_PATTERN
 from onceward_contracts.problem import choices, quote, suggest
-from onceward_contracts.records import Effects, Envelope
+from onceward_contracts.records import Effects, Envelope, Isolation
 from onceward_contracts.rules.modes import MODES
 from onceward_contracts.wire import Command, decode_with_digits
 
 from .api.payloads import Shape
 from .api.payloads.drawn import read_alike
-from .core.program import Callee, Handler, Program, Read
+from .core.engine import Program
+from .core.handlers import Callee, Handler, Read
 from .errors import SetupError
 from .settings import check_app_name, check_topic_name
 
 if TYPE_CHECKING:
     from .roles.direct import DirectHosts
-    from .turns import GateHandler, Step
+    from .turns import GateHandler, TurnCode
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
@@ -108,11 +109,13 @@ class App:
         pause_after: int | None = 10,
         schema: Check | None = None,
         metadata: Check | None = None,
+        isolation: Isolation | None = None,
     ) -> Callable[[Callable[Parameters, Returned]], CommandHandler[Parameters, Returned]]:
         """Declare `handler(ctx, payload)` for a kind. `effects` says what it may touch.
 
         `concurrency` and `rate` (starts a second) are per worker. After `pause_after` unexpected failures
         in a row the kind is paused and probed. `schema` judges the payload in place of its annotation.
+        `isolation` is the level of a `transaction` handler's transaction, if not the database's default.
         """
         self._check_kind(kind)
         _check_choice("effects", effects, [name for name in MODES if name])
@@ -124,6 +127,10 @@ class App:
         if retries is not None and retries < 0:
             raise SetupError(f"retries must be zero or more, not {retries!r}.")
         mode = MODES[effects]
+        if isolation is not None:
+            _check_choice("isolation", isolation, list(typing.get_args(Isolation)))
+            if not mode.uses_database:
+                raise SetupError(f'isolation= is only for effects="transaction", not for {quote(effects)}.')
 
         def declare(function: Callable[Parameters, Returned]) -> CommandHandler[Parameters, Returned]:
             self._check_kind(kind)
@@ -143,6 +150,7 @@ class App:
                 concurrency=concurrency,
                 rate=rate,
                 pause_after=pause_after,
+                isolation=isolation,
             )
             declared = CommandHandler(function, handler, payload, metadata)
             self.handlers[kind] = declared
@@ -187,7 +195,7 @@ class App:
         def declare(function: Function) -> Function:
             if BUILT_IN_KINDS & self.program.handlers.keys():
                 raise SetupError(f"The app {self.name!r} already has a turn function.")
-            step = _step_of(function, "input", ("turn", "blocks"), effects, timeout)
+            step = _code_of(function, "input", ("turn", "blocks"), effects, timeout)
             turns.install(self.program, turns.Script(step, concurrency, self.gates))
             return function
 
@@ -218,7 +226,7 @@ class App:
         def declare(function: Callable[..., Any]) -> "GateHandler":
             if name in self.gates:
                 raise SetupError(f"The gate {quote(name)} already has a handler.")
-            step = _step_of(function, name, ("turn", "response", "data"), effects, timeout)
+            step = _code_of(function, name, ("turn", "response", "data"), effects, timeout)
             handler = self.gates[name] = turns.GateHandler(function, step, name, actions, values, vets, on_expiry)
             return handler
 
@@ -244,10 +252,10 @@ class App:
             yield provider
 
 
-def _step_of(
+def _code_of(
     function: Callable[..., Any], name: str, parameters: tuple[str, ...], effects: TurnEffects, timeout: float
-) -> "Step":
-    from .turns import Step
+) -> "TurnCode":
+    from .turns import TurnCode
 
     _check_choice("effects", effects, list(typing.get_args(TurnEffects)))
     _check_positive("timeout", timeout)
@@ -255,7 +263,7 @@ def _step_of(
     if callee.in_thread:
         raise SetupError(f"{_name(function)} must be an `async def`, since an interrupt cannot stop a thread.")
     shape = shape_of(function, len(parameters) - 1, name, parameters[-1])
-    return Step(callee.function, shape, MODES[effects].repeatable, timeout)
+    return TurnCode(callee.function, shape, MODES[effects].repeatable, timeout)
 
 
 def _check_positive(name: str, limit: object) -> None:

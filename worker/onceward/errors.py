@@ -99,5 +99,5 @@ class StillPendingError(CallError):
     def prose(self) -> str:
         return (
             f"No answer to {quote(self.command_id)} came within {self.timeout_seconds:g} seconds. It may yet "
-            "be applied. Call again with the same command id to learn its fate."
+            "be applied. Call again with the same command id to learn its result."
         )

@@ -60,7 +60,7 @@ async def _wired(
             runs_handlers=role is Worker,
         )
         resources.callback(engine.close)
-        broker.spawn = engine.spawn
+        broker.spawn = engine.tasks.spawn
         telemetry.measure(engine, broker)
         process = role(engine, broker)
         if probes is not None:

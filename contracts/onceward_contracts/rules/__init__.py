@@ -1,1 +1,1 @@
-"""The protocol's decisions. Time and epoch are arguments; writes go into a batch for the caller to commit."""
+"""The protocol's decisions. Each is a function of its arguments, and changes none of them."""

@@ -34,7 +34,7 @@ def scan(found: Record | Attempt | None, event_sequence: int, vouched: bool = Fa
     if isinstance(found, Record):
         possible = found.sequence if disposition is None else 0
     else:
-        possible = prefix_sequence if found.tainted and not vouched else 0
+        possible = prefix_sequence if found.may_have_effect and not vouched else 0
     effect_sequence = event_sequence or possible
     return EffectScan(
         prefix_sequence,

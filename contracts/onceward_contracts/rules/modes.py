@@ -8,7 +8,8 @@ from ..records import Effects
 @dataclass(frozen=True, slots=True)
 class Mode:
     name: Effects
-    prefix_first: bool
+    # It waits for something other than the journal's own commit, so it takes a slot and a task of its own.
+    calls_out: bool
     # It may do work that the journal cannot roll back.
     outside: bool
     repeatable: bool
@@ -19,9 +20,9 @@ class Mode:
 MODES: dict[Effects | None, Mode] = {
     mode.name: mode
     for mode in (
-        Mode("at_most_once", prefix_first=True, outside=True, repeatable=False, uses_database=False, retries=0),
-        Mode("idempotent", prefix_first=True, outside=True, repeatable=True, uses_database=False, retries=8),
-        Mode("transaction", prefix_first=True, outside=False, repeatable=True, uses_database=True, retries=8),
-        Mode("state", prefix_first=False, outside=False, repeatable=True, uses_database=False, retries=0),
+        Mode("at_most_once", calls_out=True, outside=True, repeatable=False, uses_database=False, retries=0),
+        Mode("idempotent", calls_out=True, outside=True, repeatable=True, uses_database=False, retries=8),
+        Mode("transaction", calls_out=True, outside=False, repeatable=True, uses_database=True, retries=8),
+        Mode("state", calls_out=False, outside=False, repeatable=True, uses_database=False, retries=0),
     )
 }

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from msgspec import Struct, field
+
 from .. import jsontext
 from ..records import Attempt, Record
 
@@ -36,31 +38,42 @@ class Mark(NamedTuple):
     is_event: bool = False
 
 
-def of_record(record: Record, key: str, derived_key: str, row_sequence: int) -> Iterator[Breach]:
+def of_record(record: Record, derived_key: str) -> Iterator[Breach]:
     """What a finished command must satisfy by itself."""
     names = record.session_id, record.command_id
-    yield from _of_names(record, record.session_id, record.raw, key, derived_key)
+    yield from _of_names(record, record.session_id, record.raw, derived_key)
     lease, attempt = record.lease_epoch, record.attempt_epoch
     if not (lease > attempt if record.disposition == "not_applied" else lease == attempt):
         finding = f"It is {record.disposition} under epoch {lease}, and its attempt was made under epoch {attempt}."
         yield Breach("EPOCH_RULE", finding, *names)
-    prefix = record.prefix_sequence
-    if row_sequence != (prefix or record.sequence) or (prefix or 0) >= record.sequence:
-        finding = f"It is filed at {row_sequence}, with its prefix at {prefix} and its ending at {record.sequence}."
+    if (record.prefix_sequence or 0) >= record.sequence:
+        finding = f"Its prefix is at sequence {record.prefix_sequence}, and its ending at {record.sequence}."
         yield Breach("SEQUENCE", finding, *names)
 
 
 def of_open(attempt: Attempt, session_id: str, derived_key: str) -> Iterator[Breach]:
-    return _of_names(attempt, session_id, attempt.envelope.raw, attempt.key, derived_key)
+    if attempt.key != derived_key:
+        yield misfiled(session_id, attempt.command_id, attempt.key, derived_key)
+    yield from _of_names(attempt, session_id, attempt.envelope.raw, derived_key)
 
 
-def _of_names(
-    stored: Record | Attempt, session_id: str, raw: bytes | None, key: str, derived_key: str
-) -> Iterator[Breach]:
+def misfiled(session_id: str, command_id: str, key: str, own_key: str) -> Breach:
+    """A key is unique, so a second disposition can only stand under one that is not the command's."""
+    finding = f"It is filed under {key}, and a redelivery looks under {own_key}."
+    return Breach("ONE_DISPOSITION", finding, session_id, command_id)
+
+
+def not_indexed(session_id: str, command_id: str, own_key: str, leads_elsewhere: bool) -> Breach:
+    fault = "leads to another record" if leads_elsewhere else "is not in the index, so it could be applied again"
+    return Breach("ONE_DISPOSITION", f"It has a record, and its key {own_key} {fault}.", session_id, command_id)
+
+
+def lost_record(key: str) -> Breach:
+    return Breach("LOST_RECORD", f"The index has the key {key}, and its record is gone.")
+
+
+def _of_names(stored: Record | Attempt, session_id: str, raw: bytes | None, derived_key: str) -> Iterator[Breach]:
     names = session_id, stored.command_id
-    # The key is unique, so a second disposition can only stand under a key that is not the command's.
-    if key != derived_key:
-        yield Breach("ONE_DISPOSITION", f"It is filed under {key}, and a redelivery looks under {derived_key}.", *names)
     # A closure needs no prefix, and then there are no bytes to compare.
     if raw is None:
         return
@@ -99,33 +112,40 @@ def falling(session_id: str, marks: Iterable[Mark]) -> Iterator[tuple[Breach, bo
             yield Breach("EPOCH_FELL", finding, session_id), mark.is_event and highest.is_event
 
 
-def effect_under_closure(record: Record, event_sequence: int) -> Breach:
-    finding = f"It is not_applied, yet {record.runtime_id} caused the event at sequence {event_sequence}."
-    return Breach("EFFECT_UNDER_CLOSURE", finding, record.session_id, record.command_id)
+def effect_under_closure(session_id: str, command_id: str, runtime_id: str, event_sequence: int) -> Breach:
+    finding = f"It is not_applied, yet {runtime_id} caused the event at sequence {event_sequence}."
+    return Breach("EFFECT_UNDER_CLOSURE", finding, session_id, command_id)
 
 
-class Trail:
-    """What the rules need of one session's commands, in space that grows only with its epochs."""
+class Trail(Struct, array_like=True, gc=False):
+    """What the rules need of one session's commands in one partition, in space that grows only with its epochs."""
 
-    __slots__ = ("earliest", "named", "session_id", "spans")
+    session_id: str
+    partition: int
+    has_no_row: bool = False
+    # The first and last sequence that each epoch wrote.
+    spans: dict[int, tuple[int, int]] = field(default_factory=dict)
+    # A command that names each epoch.
+    named: dict[int, str] = field(default_factory=dict)
 
-    def __init__(self, session_id: str) -> None:
-        self.session_id = session_id
-        # The first and last sequence that each epoch wrote.
-        self.spans: dict[int, tuple[int, int]] = {}
-        # A command that names each epoch.
-        self.named: dict[int, str] = {}
-        # The sequence, key and time of the first ending.
-        self.earliest: tuple[int, str, int] = (2**63, "", 0)
-
-    def add(self, record: Record, key: str) -> None:
+    def add(self, record: Record) -> None:
         self._stretch(record.lease_epoch, record.sequence)
         if record.prefix_sequence:
             self._stretch(record.earlier[0].epoch if record.earlier else record.attempt_epoch, record.prefix_sequence)
         for epoch in epochs_named(record):
             self.named[epoch] = record.command_id
-        if record.sequence < self.earliest[0]:
-            self.earliest = (record.sequence, key, record.settled_ms)
+
+    def join(self, other: "Trail") -> "Trail":
+        """Take in another part of the same trail."""
+        self.has_no_row |= other.has_no_row
+        self.named |= other.named
+        for epoch, span in other.spans.items():
+            for sequence in span:
+                self._stretch(epoch, sequence)
+        return self
+
+    def start(self) -> int:
+        return min(first for first, _ in self.spans.values())
 
     def _stretch(self, epoch: int, sequence: int) -> None:
         first, last = self.spans.get(epoch, (sequence, sequence))

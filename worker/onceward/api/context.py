@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from hashlib import blake2s
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from onceward_contracts import jsontext, limits, members
 from onceward_contracts.errors import TooLargeError, UnencodableError, ValidationError
 from onceward_contracts.invocation import checked_delay
 from onceward_contracts.members import Principal
-from onceward_contracts.records import TIMER, Attempt, Debt, Message, Timer, pack
+from onceward_contracts.records import TIMER, Attempt, Envelope, Message, Pending, Timer, pack
 from onceward_contracts.session import Changes, Session
 from onceward_contracts.wire import Command, Headers, command_record, encode_command
 
@@ -49,19 +49,17 @@ def _digest(raw: bytes) -> str:
 class Scope:
     """Collects what an app's code emits and sends. Each value is encoded at once, so a bad one raises there."""
 
-    __slots__ = ("_changes", "_command", "_id_stem", "_now", "_sent", "_session", "_trace", "lease_epoch")
-
-    def __init__(
-        self, session: Session, command: Command, epoch: int, id_stem: str, trace: Headers, now: Callable[[], float]
-    ) -> None:
-        self._session = session
-        self._command = command
-        self.lease_epoch = epoch
-        self._id_stem = id_stem
-        self._trace = trace
-        self._now = now
-        self._changes: Changes | None = None
-        self._sent = 0
+    # So that a struct can inherit from it.
+    if not TYPE_CHECKING:
+        __slots__ = ()
+    _session: Session
+    _command: Command
+    _changes: Changes | None
+    _sent: int
+    lease_epoch: int
+    _id_stem: str
+    _trace: Headers
+    _now: Callable[[], float]
 
     @property
     def session_id(self) -> str:
@@ -123,7 +121,7 @@ class Scope:
         raw, command = encode_command(command_record(target, own_id, kind, payload, wire_members))
         due_ms = None if delay is None else self._due_ms(delay)
         changes = self._grow(len(raw))
-        if due_ms and (pending := len(self._session.owed(TIMER)) + changes.timers_added + 1) > limits.TIMERS_MAX:
+        if due_ms and (pending := len(self._session.pending_of(TIMER)) + changes.timers_added + 1) > limits.TIMERS_MAX:
             raise TooLargeError("session", pending, limits.TIMERS_MAX, "pending timers")
         self._sent += 1
         return self._post(changes, FollowUp(raw, command, delay, due_ms, command_id is not None))
@@ -144,61 +142,75 @@ class Scope:
             changes.sends.append(Message("commands", key, follow_up.raw, self._trace, home))
             return command.command_id
         name = follow_up.timer_key
-        pending = changes.debts.get((TIMER, name), session.owed(TIMER).get(name))
+        pending = changes.pending.get((TIMER, name), session.pending_of(TIMER).get(name))
         # Of the same timer set twice, the later would only be a duplicate.
         if pending is None or follow_up.due_ms < (pending.due_ms or 0):
             session.timers_set += 1
             timer = Timer("commands", key, follow_up.raw, self._trace, home, (session.sequence, session.timers_set))
-            changes.debts[TIMER, name] = Debt(TIMER, name, pack(timer), follow_up.due_ms)
+            changes.pending[TIMER, name] = Pending(TIMER, name, pack(timer), follow_up.due_ms)
             changes.timers_added += pending is None
         return command.command_id
 
     def cancel(self, command_id: str | UUID) -> bool:
         """Withdraw the timers that this session set with that id. False if they have fired, or are unknown."""
-        changes, stored = self._grow(), self._session.owed(TIMER)
+        changes, stored = self._grow(), self._session.pending_of(TIMER)
         names = [str(command_id)]
-        if names[0] not in stored and (TIMER, names[0]) not in changes.debts:
+        if names[0] not in stored and (TIMER, names[0]) not in changes.pending:
             stem = _named_stem(names[0])
             names = [name for name in stored if name.startswith(stem)]
-            names += [name for _, name in changes.debts if name.startswith(stem)]
+            names += [name for _, name in changes.pending if name.startswith(stem)]
         before = changes.timers_added
         for name in names:
-            if changes.debts.get((TIMER, name), stored.get(name)) is not None:
-                changes.debts[TIMER, name] = None
+            if changes.pending.get((TIMER, name), stored.get(name)) is not None:
+                changes.pending[TIMER, name] = None
                 changes.timers_added -= 1
         return changes.timers_added < before
 
 
-class Context(Scope):
+class Context(Struct, Scope, eq=False):
     """One command's view of its session. What is done to it commits with `applied` or `no_op`, or not at all."""
 
-    __slots__ = ("_attempt", "_db", "_lane", "_state", "_stored_state")
-    # For an extension's handler, which may have work beside the lane to start or stop. Hooks have none.
-    _lane: Any
+    _session: Session
+    _command: Command
+    _envelope: Envelope
+    _key: str
+    lease_epoch: int
+    _now: Callable[[], float]
+    # `None` once the handler has returned.
+    _stored_state: bytes | None
+    # Which run of this command this is, from 1.
+    attempt: int = 1
+    _id_suffix: str = "."
+    _state: dict[str, Any] | None = None
+    _changes: Changes | None = None
+    _sent: int = 0
+    _db: Any = None
+    # For an extension's handler, which may have background work to start or stop. Hooks have none.
+    _lane: Any = None
 
-    def __init__(
-        self,
+    @classmethod
+    def of(
+        cls,
         session: Session,
         command: Command,
         attempt: Attempt,
         epoch: int,
         now: Callable[[], float],
-        id_stem: str,
-    ) -> None:
-        # This runs for every command, and the call to Scope's own would double its cost.
-        self._session = session
-        self._id_stem = id_stem
-        self._trace = attempt.envelope.trace
-        self._now = now
-        self._changes = None
-        self._sent = 0
-        self._command = command
-        self._attempt = attempt
-        # `None` once the handler has returned.
-        self._stored_state: bytes | None = session.state
-        self._state: dict[str, Any] | None = None
-        self._db: Any = None
-        self.lease_epoch = epoch
+        suffix: str = ".",
+    ) -> Self:
+        return cls(session, command, attempt.envelope, attempt.key, epoch, now, session.state, attempt.number, suffix)
+
+    def __repr__(self) -> str:
+        """A struct's own would show the payload and the state."""
+        return f"<Context of command {self.command_id!r} of session {self.session_id!r}>"
+
+    @property
+    def _id_stem(self) -> str:  # type: ignore[override]
+        return self._key + self._id_suffix
+
+    @property
+    def _trace(self) -> Headers:  # type: ignore[override]
+        return self._envelope.trace
 
     @property
     def command_id(self) -> str:
@@ -207,12 +219,7 @@ class Context(Scope):
     @property
     def idempotency_key(self) -> str:
         """The runtime command id: the same in every attempt, and in `reconcile`."""
-        return self._attempt.runtime_id
-
-    @property
-    def attempt(self) -> int:
-        """Which run of this command this is, from 1."""
-        return self._attempt.number
+        return self._command.runtime_id or self._key
 
     @property
     def state(self) -> dict[str, Any]:
@@ -245,15 +252,15 @@ class Context(Scope):
     def _grow(self, size: int = 0) -> Changes:
         if self._stored_state is None:
             raise RuntimeError(_TOO_LATE)
-        return super()._grow(size)
+        return Scope._grow(self, size)
 
     def _close(self) -> bytes | None:
         """Take no more changes, and give the state if it has changed."""
-        state, stored = self._state, self._stored_state
-        self._state = self._stored_state = None
-        if state is None:
-            return None
-        encoded = jsontext.dump(state, "state", limits.STATE_BYTES_MAX) if state else b""
+        state, encoded = self._state, None
+        if state is not None:
+            encoded = jsontext.dump(state, "state", limits.STATE_BYTES_MAX) if state else b""
+        # Only now, so that a state that cannot be saved raises each time.
+        stored, self._state, self._stored_state = self._stored_state, None, None
         return None if encoded == stored else encoded
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 
 from onceward_contracts.problem import OncewardError
-from onceward_journal import open_journal
+from onceward_journal import Journal, driver_for
 
 from ..app import App
 from ..errors import SetupError
@@ -76,13 +76,16 @@ def _refuse_transactions(app: App) -> None:
 
 async def _refuse_deployed_journal(url: str, app: str) -> None:
     """Its unpublished answers and its timers would go to a broker that vanishes."""
-    journal = await open_journal(url, app)
+    driver = driver_for(url, app)
     try:
-        leases = (await journal.leases()).values()
-        was_deployed = await journal.had_holder_outside(HOLDER_PREFIX)
+        # Asked before opening, which would upgrade an older release's journal for good.
+        is_taken = await driver.version() > 0 and await Journal(driver, app, "").had_holder_outside(HOLDER_PREFIX)
+        if not is_taken:
+            journal = await Journal.open(driver, app)
+            is_taken = any(lease.remaining_ms > 0 for lease in (await journal.leases()).values())
     finally:
-        await journal.close()
-    if was_deployed or any(lease.remaining_ms > 0 for lease in leases):
+        await driver.close()
+    if is_taken:
         raise SetupError(f"Other workers of {app!r} have used that journal. Give `onceward dev` a database of its own.")
 
 

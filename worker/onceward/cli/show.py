@@ -194,7 +194,7 @@ async def search(
         if found.commands:
             _print_commands(found.commands)
         if not (found.sessions or found.commands):
-            output.say(f"Nothing found. Command ids were sought among the latest {found.commands_searched:,} commands.")
+            output.say(f"Nothing found. Settled commands searched: {found.commands_searched:,}.")
     return 0 if found.sessions or found.commands else FAILED
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @command("status")
 async def status(settings: Settings, name: NameArgument, as_json: JsonOption = False) -> int:
-    """Who holds each partition, its lag, and what is owed. Exits 1 if something needs an operator."""
+    """Who holds each partition, its lag, and what is pending. Exits 1 if something needs an operator."""
     from ..inspect import queries
 
     async with journal_of(settings, name) as journal:
@@ -51,16 +51,16 @@ async def status(settings: Settings, name: NameArgument, as_json: JsonOption = F
 
 async def _lags(settings: Settings, journal: "Journal") -> tuple[dict[int, int], dict[str, int]]:
     """Of each partition of the commands, and of each source topic as a whole."""
-    from onceward_journal import floors, upkeep
+    from onceward_journal import start_offsets
 
     from ..kafka.group.lag import Lag
 
     async with Lag(journal.app, settings) as gauge:
         lag = await gauge.read()
     source_lag = {}
-    for topic in await upkeep.source_topics(journal):
+    for topic in await start_offsets.topics(journal):
         async with Lag(journal.app, settings, topic) as gauge:
-            source_lag[topic] = sum((await gauge.read(await floors.read(journal, topic))).values())
+            source_lag[topic] = sum((await gauge.read(await start_offsets.read(journal, topic))).values())
     return lag, source_lag
 
 

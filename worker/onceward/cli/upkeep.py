@@ -1,6 +1,8 @@
 """Setting up and looking after an installation: `topics`, `migrate`, `prune` and `doctor`."""
 
+import sys
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from typing import Annotated
 
@@ -78,17 +80,42 @@ async def topics(
     output.say("An operator then needs Describe on both.")
 
 
+class _UpgradeDisplay:
+    """Writes to the error stream, which leaves the output to the result. Without a terminal, progress is lines."""
+
+    def __init__(self, resources: AsyncExitStack) -> None:
+        self._resources = resources
+        self._advance: Callable[[int], None] | None = None
+        self._shown = 0
+        self._shown_tenths = 0
+
+    def say(self, text: str) -> None:
+        output.warn(text)
+
+    warn = say
+
+    def copied(self, count: int, total: int) -> None:
+        if sys.stderr.isatty():
+            self._advance = self._advance or self._resources.enter_context(output.progress("Migrating", total))
+            self._advance(count - self._shown)
+            self._shown = count
+        elif total and count * 10 // total > self._shown_tenths:
+            self._shown_tenths = count * 10 // total
+            self.say(f"Copied {count:,} of {total:,} finished commands.")
+
+
 @command("migrate")
 async def migrate(settings: Settings, name: NameArgument, as_json: JsonOption = False) -> None:
-    """Create the journal, or bring it up to this release's format. It is safe to repeat."""
+    """Create the journal, or bring it up to this release's format. It is safe to repeat, and to interrupt."""
     from onceward_journal import Journal, driver_for
+    from onceward_journal.upgrade.steps import format_of
 
     driver = driver_for(settings.required("journal"), check_app_name(name))
     async with AsyncExitStack() as resources:
         resources.push_async_callback(driver.close)
-        before = await driver.version()
-        journal = await Journal.open(driver, name)
-        now = await driver.version()
+        before = await format_of(driver)
+        journal = await Journal.open(driver, name, watcher=_UpgradeDisplay(resources))
+        now = await format_of(driver)
     if as_json:
         output.print_json({"journal_id": journal.id, "format_before": before, "format": now})
     else:
@@ -101,9 +128,9 @@ async def prune(
     settings: Settings, name: NameArgument, dry_run: DryRunOption = False, as_json: JsonOption = False
 ) -> None:
     """With --dry-run, say what retention may forget. Workers do the forgetting, under their leases."""
-    from onceward_journal import upkeep
+    from onceward_journal import start_offsets, upkeep
 
-    from ..core.retention import horizon_ms
+    from ..core.partition.retention import horizon_ms
     from ..kafka.connection import Connection
     from ..kafka.follow import survey
 
@@ -118,7 +145,7 @@ async def prune(
     async with journal_of(settings, name) as journal:
         now_ms, connection = int(time.time() * 1000), Connection(settings)
         await connection.check()
-        read = [settings.topics(name)["commands"], *await upkeep.source_topics(journal)]
+        read = [settings.topics(name)["commands"], *await start_offsets.topics(journal)]
         oldest_ms = await survey.oldest_record_ms(connection, read)
         before_ms = horizon_ms(oldest_ms, now_ms, window)
         commands, event_rows = await upkeep.older_than(journal, before_ms)

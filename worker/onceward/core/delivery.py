@@ -1,40 +1,67 @@
-"""A command on its way through a lane."""
+"""A command on its way through a lane, and what the journal has under its key."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from onceward_contracts.records import Envelope
 from onceward_contracts.wire import Command
+from onceward_journal.blocks import Stored
 
-from .ports import Fate, Span
-
-
-class Cell(Struct, gc=False):
-    """The journal's row for a command, staged or read, shared by all of its deliveries in memory.
-
-    A cell is made before its row is looked up, and lasts until its last delivery has committed. So a
-    delivery either shares the cell that a staged row is put in, or looks after that row has landed.
-    """
-
-    row: Sequence[Any] | None = None
-    holders: int = 0
+from .ports import Result, Span
 
 
 class Delivery(Struct, gc=False):
     envelope: Envelope
     command: Command
-    key: str
-    cell: Cell
     # Its offset on this partition, if it was fetched from it.
     offset: int = -1
+    # What it counts for against the partition's buffer.
     cost: int = 0
+    # Both are set once its session is loaded.
+    key: str = ""
+    index_key: str = ""
     parked_as: str | None = None
+    is_sampled: bool = False
     span: Span | None = None
-    # For a direct call: the delivery's fate, and whether it was a duplicate.
-    reply: "asyncio.Future[tuple[Fate, bool]] | None" = None
+    # For a direct call: how the delivery ended, and whether it was a duplicate.
+    reply: "asyncio.Future[tuple[Result, bool]] | None" = None
     # What else a direct caller is told, and the journal does not keep.
     raised: BaseException | None = None
     stopped_turn: bool = False
+
+
+class DedupeEntries:
+    """The record of each command that has a delivery in memory, or `None` while it has no record.
+
+    An entry is made before its key is looked up, and lasts until its last delivery is committed. So a delivery
+    either shares the entry that a new record is put in, or looks in the journal after that record is there.
+    """
+
+    def __init__(self) -> None:
+        self.records: dict[str, Stored | None] = {}
+        # How many deliveries beyond the first share an entry.
+        self._sharers: Counter[str] = Counter()
+
+    def enter(self, index_keys: Iterable[str]) -> list[str]:
+        """Count a delivery for each key. Returns the keys that had no entry."""
+        records, new = self.records, []
+        for key in index_keys:
+            if key in records:
+                self._sharers[key] += 1
+            else:
+                records[key] = None
+                new.append(key)
+        return new
+
+    def leave(self, index_keys: Iterable[str]) -> None:
+        records, sharers = self.records, self._sharers
+        for key in index_keys:
+            if key not in sharers:
+                del records[key]
+            elif sharers[key] > 1:
+                sharers[key] -= 1
+            else:
+                del sharers[key]

@@ -1,27 +1,33 @@
-"""What all the partitions of one process share."""
+"""One process: an app's program, what its partitions share, and the partitions that it owns."""
 
-import asyncio
-import contextvars
-import sys
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 from onceward_journal import Journal
-from onceward_journal.driver import TRANSACTIONS_MAX
+from onceward_journal.store import Grant
 
 from ..errors import SetupError
 from ..runtime.health import Health
 from ..runtime.slots import Slots
-from .commit import Committer
-from .invoker import Invoker
-from .loader import Loader
-from .outbox import Publisher
-from .ports import Broker, Clock, Observer, Tuning
-from .program import Program
-from .throttle import Throttle
+from ..runtime.tasks import Tasks
+from .executor import Extension
+from .handlers import Handler
+from .partition import OwnedPartition, Shared
+from .partition.intake import RECORDS_AHEAD
+from .ports import Broker, Clock, Observer, Ports, Tuning
+from .sessions import Loader
+from .throttle import Limits
+from .writer import Committer, Publisher
 
-if TYPE_CHECKING:
-    from .tenure import Tenure
+
+@dataclass(slots=True)
+class Program:
+    """An app as the core sees it. `extension` is called once in each process, and its result for each partition."""
+
+    name: str
+    handlers: dict[str, Handler] = field(default_factory=dict)
+    extension: Callable[[], Callable[[OwnedPartition], Extension]] | None = None
 
 
 class Engine:
@@ -42,84 +48,44 @@ class Engine:
         for handler in program.handlers.values():
             if handler.mode.uses_database and not journal.driver.has_transactions:
                 raise SetupError(f'The handler of {handler.kind!r} has effects="transaction", which needs PostgreSQL.')
-        self.program = program
-        self.journal = journal
-        self.broker = broker
         self.holder = holder
-        self.tuning = tuning
-        self.clock = clock = clock or Clock()
-        self.observer = observer or Observer()
-        self.health = health or Health(clock.monotonic)
-        self.runs_handlers = runs_handlers
-        # As the app's lifespan left it. Every task starts from this, whoever starts it.
-        self.context = contextvars.copy_context()
-        self.tenures: dict[int, Tenure] = {}
-        # Room for an extension's own per-process objects.
-        self.extensions: dict[type, Any] = {}
-        self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self.partitions: dict[int, OwnedPartition] = {}
+        self.tasks = tasks = Tasks(self._lose_all)
+        clock = clock or Clock()
+        health = health or Health(clock.monotonic)
+        self.ports = Ports(journal, tuning, clock, observer or Observer(), health, tasks)
+        self.shared = shared = Shared(
+            program.handlers,
+            runs_handlers,
+            Limits(program.handlers, tuning.concurrency, clock.monotonic),
+            ThreadPoolExecutor(2 * tuning.concurrency, "onceward-handler"),
+            Slots(RECORDS_AHEAD),
+            Committer(self.ports),
+            Publisher(broker, health, self._is_behind) if broker else None,
+            Loader(health, "loading", lambda wanted: journal.load(wanted)),
+            Loader(health, "looking up", lambda index_keys: journal.find(index_keys)),
+            lambda size: size // max(1, len(self.partitions)),
+        )
+        self._extend = program.extension() if program.extension else None
+        for part in (shared.sessions, shared.records, shared.committer, shared.publisher):
+            if part is not None:
+                tasks.spawn(part.run())
 
-        # `state` handlers have slots apart, so that slow outside calls cannot keep an interrupt waiting.
-        self.outside_slots = Slots(tuning.concurrency)
-        self.state_slots = Slots(tuning.concurrency)
-        # Work beside a lane takes one if workers have died under it, so that it and a lone suspect never share blame.
-        self.suspect_slots = Slots(sys.maxsize)
-        connections = Slots(TRANSACTIONS_MAX)
-        self.throttles = {
-            kind: Throttle(
-                handler,
-                [
-                    *([connections] if handler.mode.uses_database else []),
-                    self.outside_slots if handler.mode.prefix_first else self.state_slots,
-                ],
-                clock.monotonic,
-            )
-            for kind, handler in program.handlers.items()
-        }
-        self.invoker = Invoker(2 * tuning.concurrency, clock.monotonic)
-        self.loader = Loader(self)
-        self.committer = Committer(self)
-        self.publisher = Publisher(self)
-        self.spawn(self.loader.run())
-        self._committing = self.spawn(self.committer.run())
-        self.spawn(self.publisher.run())
+    def own(self, grant: Grant, valid_until: float) -> OwnedPartition:
+        owned = self.partitions[grant.partition] = OwnedPartition(self.ports, self.shared, grant, valid_until)
+        if self._extend is not None:
+            owned.executor.extension = self._extend(owned)
+        self.ports.observer.lease_taken(grant.partition)
+        return owned
 
-    def is_ending(self) -> bool:
-        """It is closed, or the loop is cancelling every task."""
-        return self._committing.done() or self._committing.cancelling() > 0
+    def _is_behind(self) -> bool:
+        return not all(owned.intake.has_room() for owned in self.partitions.values())
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
-        """Run a part of the worker. If it raises, the whole worker stops."""
-        task = asyncio.create_task(work, context=self.context.copy())
-        self._tasks[task] = None
-        task.add_done_callback(self._reap)
-        return task
-
-    def _reap(self, task: "asyncio.Task[Any]") -> None:
-        del self._tasks[task]
-        if not task.cancelled() and (error := task.exception()):
-            self.fail(error)
-
-    def fail(self, error: BaseException) -> None:
-        if not self.failure.done():
-            self.failure.set_result(error)
-        for tenure in self.tenures.values():
-            tenure.lose()
-
-    async def unless_failed(self, work: Coroutine[Any, Any, Any]) -> None:
-        """Do `work`, or raise what stopped the worker first."""
-        task = self.spawn(work)
-        try:
-            await asyncio.wait([task, self.failure], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            task.cancel()
-        if self.failure.done():
-            raise self.failure.result()
+    def _lose_all(self) -> None:
+        for owned in self.partitions.values():
+            owned.lose()
 
     def close(self) -> None:
         """Stop at once, and write nothing more."""
-        for tenure in self.tenures.values():
-            tenure.lose()
-        for task in self._tasks:
-            task.cancel()
-        self.invoker.close()
+        self.tasks.close()
+        self.shared.threads.shutdown(wait=False, cancel_futures=True)

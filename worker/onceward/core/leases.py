@@ -1,26 +1,24 @@
-"""Takes, renews and gives back leases. Kafka says who should have a partition; only the journal says who has."""
+"""Takes, renews and gives back leases. A role says which partitions it wants; only the journal says who has them."""
 
 import asyncio
 import logging
 import os
 import secrets
 import socket
-from collections.abc import Callable, Coroutine
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 
 from onceward_journal import JournalUnavailableError
 from onceward_journal.store import Lease
 
 from ..errors import WrongJournalError
 from ..runtime.signals import Signal, within
-from . import doubts
 from .engine import Engine
-from .tenure import Tenure
+from .ownership import Life
+from .partition import OwnedPartition
 
 log = logging.getLogger("onceward")
 
-# How often a lease that another still holds is asked for.
 POLL_SECONDS = 0.1
 RELEASE_SECONDS = 2
 REQUESTS_MAX = 1000
@@ -33,102 +31,121 @@ def new_holder() -> str:
     return f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
 
 
-class Keeper:
-    """`may_keep` says whether an open tenure's lease may be renewed. A draining one's always is."""
+class LeaseManager:
+    """The one loop for every role. It takes each wanted lease once it is free, and keeps it until `use` returns.
 
-    def __init__(self, engine: Engine, may_keep: Callable[[], bool] = lambda: True) -> None:
+    `is_entitled` says whether a lease may be taken, or an open partition's renewed. A draining one's always is.
+    A lease is free once nobody has held it for `idle_seconds`; until then it is asked for every `poll_seconds`.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        use: Callable[[OwnedPartition], Awaitable[None]],
+        is_entitled: Callable[[], bool] = lambda: True,
+        idle_seconds: float = 0,
+        poll_seconds: float = POLL_SECONDS,
+    ) -> None:
         self._engine = engine
-        self._may_keep = may_keep
+        self._ports = engine.ports
+        self._use = use
+        self._is_entitled = is_entitled
+        self._idle_seconds = idle_seconds
+        self._poll_seconds = poll_seconds
+        self.wanted: frozenset[int] = frozenset()
         # Partitions being taken, held or given back.
-        self.engaged: set[int] = set()
-        self.disengaged = Signal()
-        self._requests: dict[Tenure, set[int]] = {}
+        self._engaged: set[int] = set()
+        # Fired when either of those two changes.
+        self.changed = Signal()
 
-    async def hold(
-        self, partition: int, use: Callable[[Tenure], Coroutine[Any, Any, None]], idle_seconds: float = 0
-    ) -> bool:
-        """Take the lease if it is free, and keep it until `use` returns or it is lost. False if it was not free."""
-        engine = self._engine
-        self.engaged.add(partition)
+    def want(self, partitions: Iterable[int]) -> None:
+        self.wanted = frozenset(partitions)
+        self.changed.fire()
+
+    async def until_none_held(self) -> None:
+        await self.changed.until(lambda: not self._engaged)
+
+    def start(self) -> None:
+        self._ports.tasks.spawn(self._take_wanted())
+        self._ports.tasks.spawn(self._keep())
+
+    async def _take_wanted(self) -> None:
+        ports = self._ports
+        while True:
+            if self.wanted - self._engaged and self._is_entitled():
+                leases = await ports.health.persist("reading the journal", ports.journal.leases)
+                for partition in sorted(self.wanted - self._engaged) if self._is_entitled() else ():
+                    if self._is_free(leases.get(partition)):
+                        self._engaged.add(partition)
+                        ports.tasks.spawn(self._hold(partition))
+            await within(self._poll_seconds if self.wanted - self._engaged else None, self.changed.next())
+
+    def _is_free(self, lease: Lease | None) -> bool:
+        return lease is None or lease.holder == self._engine.holder or lease.remaining_ms <= -self._idle_seconds * 1000
+
+    async def _hold(self, partition: int) -> None:
+        engine, ports = self._engine, self._ports
         try:
-            asked_at = engine.clock.monotonic()
-            try:
-                grant = await engine.journal.acquire(
-                    partition, engine.holder, engine.tuning.lease_seconds, idle_seconds
+            grant, asked_at = None, ports.clock.monotonic()
+            with suppress(JournalUnavailableError):
+                grant = await ports.journal.acquire(
+                    partition, engine.holder, ports.tuning.lease_seconds, self._idle_seconds
                 )
-            except JournalUnavailableError:
-                return False
             if grant is None:
-                return False
-            tenure = engine.tenures[partition] = Tenure(engine, grant, self._valid_until(asked_at))
-            engine.observer.lease_taken(partition)
-            log.info("Partition %d is held under epoch %d.", partition, tenure.epoch)
+                return await asyncio.sleep(POLL_SECONDS)
+            owned = engine.own(grant, self._valid_until(asked_at))
+            log.info("Partition %d is held under epoch %d.", partition, grant.epoch)
             try:
-                await use(tenure)
+                await self._use(owned)
             finally:
-                tenure.lose()
-                del engine.tenures[partition]
-                self._requests.pop(tenure, None)
-            release = engine.health.persist("releasing", engine.journal.release, partition, tenure.epoch)
-            await within(RELEASE_SECONDS, release)
-            log.info("Partition %d is no longer held under epoch %d.", partition, tenure.epoch)
-            return True
+                owned.lose()
+                del engine.partitions[partition]
+            await within(
+                RELEASE_SECONDS, ports.health.persist("releasing", ports.journal.release, partition, grant.epoch)
+            )
+            return log.info("Partition %d is no longer held under epoch %d.", partition, grant.epoch)
         finally:
-            self.engaged.discard(partition)
-            self.disengaged.fire()
+            self._engaged.discard(partition)
+            self.changed.fire()
 
     def _valid_until(self, asked_at: float) -> float:
-        return asked_at + self._engine.tuning.lease_seconds * _TRUSTED_SHARE
+        return asked_at + self._ports.tuning.lease_seconds * _TRUSTED_SHARE
 
-    async def run(self) -> None:
-        engine = self._engine
+    async def _keep(self) -> None:
         while True:
-            await engine.health.persist("renewing leases", self._renew)
-            await asyncio.sleep(min(1, engine.tuning.lease_seconds / 5))
+            await self._ports.health.persist("renewing leases", self._renew)
+            await asyncio.sleep(min(1, self._ports.tuning.lease_seconds / 5))
 
     async def _renew(self) -> None:
-        engine = self._engine
-        tenures = list(engine.tenures.values())
-        kept = [tenure.partition for tenure in tenures if not tenure.open or self._may_keep()]
-        asked_at = engine.clock.monotonic()
-        renewed = await engine.journal.renew(engine.holder, kept, engine.tuning.lease_seconds) if kept else {}
-        unrenewed = [tenure for tenure in tenures if renewed.get(tenure.partition) != tenure.epoch]
-        for tenure in tenures:
-            if tenure not in unrenewed:
-                tenure.extend(self._valid_until(asked_at))
-            tenure.residents.tidy()
-            if tenure.outbox.published and not tenure.cut:
-                tenure.staging()
+        journal, held = self._ports.journal, dict(self._engine.partitions)
+        kept = [partition for partition, owned in held.items() if not owned.ownership.is_open or self._is_entitled()]
+        asked_at = self._ports.clock.monotonic()
+        renewed = await journal.renew(self._engine.holder, kept, self._ports.tuning.lease_seconds)
+        unrenewed = []
+        for partition, owned in held.items():
+            if renewed.get(partition) == owned.ownership.epoch:
+                owned.ownership.extend(self._valid_until(asked_at))
+            else:
+                unrenewed.append(owned)
+            owned.tidy()
         # With nothing to renew this still reads, so that readiness follows the journal.
-        if unrenewed or not tenures:
-            leases = await engine.journal.leases()
-            for tenure in unrenewed:
-                self._compare(tenure, leases.get(tenure.partition))
-        if tenures:
+        if unrenewed or not held:
+            leases = await journal.leases()
+            for owned in unrenewed:
+                _compare(owned, leases.get(owned.ownership.partition))
+        if held:
             await self.pass_on_requests()
 
-    def _compare(self, tenure: Tenure, lease: Lease | None) -> None:
-        epoch = lease.epoch if lease else 0
-        if epoch < tenure.epoch:
-            raise WrongJournalError(f"partition {tenure.partition} went back from epoch {tenure.epoch} to {epoch}")
-        if epoch > tenure.epoch and not tenure.lost:
-            log.warning("Partition %d was taken over at epoch %d.", tenure.partition, epoch)
-            tenure.lose()
-
     async def pass_on_requests(self) -> None:
-        """Put operators' requests in their sessions' lanes, each once."""
-        engine = self._engine
-        waiting = await engine.journal.requests(engine.holder, REQUESTS_MAX)
-        for seen in self._requests.values():
-            seen.intersection_update(number for number, _, _ in waiting)
-        for number, partition, request in waiting:
-            tenure = engine.tenures.get(partition)
-            if tenure is not None and tenure.started and tenure.open:
-                seen = self._requests.setdefault(tenure, set())
-                if number not in seen:
-                    seen.add(number)
-                    tenure.serve(_submit(tenure, request.session_id, partial(doubts.carry_out, number, request)))
+        waiting = await self._ports.journal.requests(self._engine.holder, REQUESTS_MAX)
+        for owned in self._engine.partitions.values():
+            owned.take_requests(waiting)
 
 
-async def _submit(tenure: Tenure, session_id: str, job: Any) -> None:
-    (await tenure.residents.lane(session_id)).submit(job)
+def _compare(owned: OwnedPartition, lease: Lease | None) -> None:
+    ours, epoch = owned.ownership, lease.epoch if lease else 0
+    if epoch < ours.epoch:
+        raise WrongJournalError(f"partition {ours.partition} went back from epoch {ours.epoch} to {epoch}")
+    if epoch > ours.epoch and ours.life is not Life.LOST:
+        log.warning("Partition %d was taken over at epoch %d.", ours.partition, epoch)
+        owned.lose()

@@ -6,9 +6,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from onceward_contracts.batch import Batch
 from onceward_contracts.records import Attempt, Envelope, Message, Record
-from onceward_contracts.session import Batch
 from onceward_contracts.wire import Announcement, Command, Headers
+from onceward_journal import Journal
+
+from ..runtime.health import Health
+from ..runtime.tasks import Tasks
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +83,7 @@ class Broker(Protocol):
 
 
 # How a delivery ended: a disposition, an attempt that is still open, a rejection, or a move elsewhere.
-Fate = Record | Attempt | BaseException | None
+Result = Record | Attempt | BaseException | None
 
 
 class Span(Protocol):
@@ -94,7 +98,7 @@ class Span(Protocol):
     def failed(self, error_type: str) -> None:
         """The work has failed, in the phase that is open if there is one. Never pass an exception's text."""
 
-    def staged(self, fate: Fate, duplicate: bool) -> None:
+    def staged(self, result: Result, duplicate: bool) -> None:
         """Its writes have joined a commit."""
 
     def committed(self) -> None: ...
@@ -106,12 +110,13 @@ class Span(Protocol):
 class Observer:
     """Hears what the core does. This one does nothing with it."""
 
-    traces = False
+    # With tracing on: whether the sampler is sure to drop work that has these headers. If so, it makes them current.
+    drops: Callable[[Headers], bool] | None = None
     # By kind, a list that takes the duration of each run of its handler.
     handler_seconds: Mapping[str, list[float]] = {}
 
     def begin(self, operation: str, command: Command, envelope: Envelope, epoch: int) -> Span | None:
-        """Called only if `traces`, in the task that does the work, whose current context it sets.
+        """Called for what `drops` has let pass, in the task that does the work, whose current context it sets.
 
         The operation is process, recover, reconcile, resolve or turn. Work that is not sampled has no span.
         """
@@ -122,3 +127,15 @@ class Observer:
 
     def lease_taken(self, partition: int) -> None:
         pass
+
+
+@dataclass(frozen=True, slots=True)
+class Ports:
+    """What every part of one process may use."""
+
+    journal: Journal
+    tuning: Tuning
+    clock: Clock
+    observer: Observer
+    health: Health
+    tasks: Tasks

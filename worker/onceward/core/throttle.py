@@ -2,12 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+
+from onceward_journal.driver import TRANSACTIONS_MAX
 
 from ..runtime.backoff import backoff_seconds
 from ..runtime.signals import Signal, within
 from ..runtime.slots import Slots
-from .program import Handler
+from .handlers import Handler
 
 log = logging.getLogger("onceward")
 
@@ -42,6 +46,10 @@ class Throttle:
         self._resumed = Signal()
         # Commands that have failed before probe apart, so that a few hopeless ones delay no fresh one.
         self._probes = {False: _Probes(), True: _Probes()}
+
+    def is_clear(self) -> bool:
+        """Whether a handler that ends without waiting could do without its slot, since it would get one at once."""
+        return self._only is not None and not self.paused and self._only.is_free()
 
     def try_enter(self, out_of_turn: bool) -> bool:
         only = self._only
@@ -104,3 +112,44 @@ class Throttle:
                 self._handler.kind,
                 limit,
             )
+
+
+class Limits:
+    """All that decides, in one process, whether a handler may start."""
+
+    def __init__(self, handlers: Mapping[str, Handler], concurrency: int, monotonic: Callable[[], float]) -> None:
+        # `state` handlers have slots apart, so that slow outside calls cannot keep an interrupt waiting.
+        self.outside = Slots(concurrency)
+        state, connections = Slots(concurrency), Slots(TRANSACTIONS_MAX)
+        # Background work takes one if workers have died under it, so that it and a lone suspect never share blame.
+        self.suspects = Slots(sys.maxsize)
+        self.alone = Alone([self.suspects, self.outside, state])
+        self.throttles = {
+            kind: Throttle(
+                handler,
+                [
+                    *([connections] if handler.mode.uses_database else []),
+                    self.outside if handler.mode.calls_out else state,
+                ],
+                monotonic,
+            )
+            for kind, handler in handlers.items()
+        }
+
+
+class Alone:
+    """Stands in for a throttle, and takes every slot of the process."""
+
+    def __init__(self, slots: Sequence[Slots]) -> None:
+        self._slots = slots
+
+    async def enter(self, has_failed: bool) -> None:
+        with ExitStack() as taken:
+            for slots in self._slots:
+                await slots.take(slots.size)
+                taken.callback(slots.give, slots.size)
+            taken.pop_all()
+
+    def leave(self) -> None:
+        for slots in self._slots:
+            slots.give(slots.size)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onceward_contracts.problem import OncewardError
-from onceward_journal import Journal, open_journal
+from onceward_journal import Journal, open_journal, upkeep
 from onceward_journal.postgres import PostgresDriver
 
 from ..kafka import embedded, topics
@@ -69,7 +69,7 @@ async def open_stage(given: dict[str, Any]) -> AsyncIterator[Stage]:
 
 async def _drop_schema(journal: Journal, schema: str) -> None:
     with suppress(OncewardError):
-        await journal.driver.query(f"DROP SCHEMA {schema} CASCADE")
+        await upkeep.drop_schema(journal, schema)
 
 
 async def _delete_topics(connection: Connection, names: list[str]) -> None:

@@ -18,7 +18,7 @@ from ..settings import Settings
 
 Place = tuple[int, int]
 REDRIVE_SUFFIX = "~redrive"
-# They bind the delivery that was refused, and would tie the new command to its fate.
+# They bind the delivery that was refused, and would tie the new command to its result.
 _BINDINGS = ("runtime_command_id", "attempt_id", "lease_epoch")
 
 

@@ -1,11 +1,11 @@
-"""The first start on a source topic: from `--start-from` to a floor in the journal."""
+"""The first start on a source topic: from `--start-from` to start offsets in the journal."""
 
 import logging
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from onceward_contracts.problem import quote
-from onceward_journal import Journal, floors
+from onceward_journal import Journal, start_offsets
 
 from ..errors import SetupError
 from ..kafka.connection import Connection
@@ -30,10 +30,10 @@ def parse_start(text: str) -> str | datetime:
 
 
 async def adopt(journal: Journal, connection: Connection, reader: Reader, start_from: str | None) -> dict[int, int]:
-    """The topic's floors, laid now if it has none. A partition with no floor came later, and is read whole."""
+    """The topic's start offsets, stored now if it has none. A partition without one came later, and is read whole."""
     topic = reader.topic
     start = None if start_from is None else parse_start(start_from)
-    if standing := await floors.read(journal, topic):
+    if standing := await start_offsets.read(journal, topic):
         if start is not None:
             log.info("The journal already says where %s starts, so --start-from is not used.", topic)
         return standing
@@ -41,10 +41,10 @@ async def adopt(journal: Journal, connection: Connection, reader: Reader, start_
         wanted = await _offsets_at(start, connection, reader)
     except SetupError:
         # Another worker may have adopted the topic meanwhile, while it was still empty.
-        if standing := await floors.read(journal, topic):
+        if standing := await start_offsets.read(journal, topic):
             return standing
         raise
-    standing = await floors.lay(journal, topic, wanted)
+    standing = await start_offsets.store(journal, topic, wanted)
     log.info("%s is adopted from these offsets on: %s.", topic, standing)
     return standing
 
@@ -63,7 +63,7 @@ async def _offsets_at(start: str | datetime | None, connection: Connection, read
     if isinstance(start, datetime):
         if start > datetime.now(UTC):
             raise SetupError(f"{flag('start_from')} is {start.isoformat()}, which has not come yet.")
-        # The ends were read first, so a record that arrives in between is above the floor either way.
+        # The ends were read first, so a record that arrives in between is read either way.
         found = await reader.first_since(partitions, max(0, int(start.timestamp() * 1000)))
         return ends | {partition: offset for partition, (offset, _) in found.items()}
     if start.startswith(_GROUP):

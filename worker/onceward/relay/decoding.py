@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onceward_contracts import ValidationError, members
+from onceward_contracts import ValidationError, answers, members
 from onceward_contracts.invocation import Refuse, Retry
 from onceward_contracts.problem import OncewardError, WireError
 from onceward_contracts.records import Envelope, Message
-from onceward_contracts.rules import answers
+from onceward_contracts.runs import read_headers
 from onceward_contracts.wire import Source, encode_command
 
 from ..api.source import SourceRecord
-from ..core.intake import read_headers
-from ..core.invoker import Raised
-from ..core.program import Callee, Program
+from ..core.engine import Program
+from ..core.handlers import Callee
+from ..core.invoke import Raised
 from ..runtime.contexts import awaited_in, own_context
 
 DECODE_SECONDS = 60

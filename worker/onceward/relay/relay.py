@@ -50,10 +50,15 @@ async def relaying(
     # Its own, so that a backlog being relayed does not stand in front of answers.
     producer = Producer(connection, broker.topics)
     membership = Membership(
-        connection, app.source, group, engine.tuning.session_seconds, engine.health, "keeping in the relay's group"
+        connection,
+        app.source,
+        group,
+        engine.ports.tuning.session_seconds,
+        engine.ports.health,
+        "keeping in the relay's group",
     )
     relay = Relay(engine, Decoder(app.decoder, app.program), reader, producer, membership)
-    async with relay.running(partial(adopt, engine.journal, connection, reader, settings.start_from), stop):
+    async with relay.running(partial(adopt, engine.ports.journal, connection, reader, settings.start_from), stop):
         yield
 
 
@@ -63,13 +68,13 @@ class Relay:
     ) -> None:
         self._topic = reader.topic
         self._engine = engine
-        self._health = engine.health
+        self._health = engine.ports.health
         self._decoder = decoder
         self._reader = reader
         self._producer = producer
         self._membership = membership
         self._progress = Progress()
-        self._floors: dict[int, int] = {}
+        self._start_offsets: dict[int, int] = {}
         self._assigned: frozenset[int] = frozenset()
         self._probe_at = 0.0
         self._stopping = False
@@ -77,10 +82,10 @@ class Relay:
 
     @asynccontextmanager
     async def running(
-        self, find_floors: Callable[[], Awaitable[dict[int, int]]], stop: asyncio.Event
+        self, find_start_offsets: Callable[[], Awaitable[dict[int, int]]], stop: asyncio.Event
     ) -> AsyncIterator[None]:
         try:
-            self._floors = await find_floors()
+            self._start_offsets = await find_start_offsets()
             parting = asyncio.create_task(self._run_until(stop))
             try:
                 yield
@@ -97,7 +102,7 @@ class Relay:
         return {partition: cursor.done for partition, cursor in self._progress.cursors.items()}
 
     async def _run_until(self, stop: asyncio.Event) -> None:
-        self._tasks.append(forwarding := self._engine.spawn(self._forward()))
+        self._tasks.append(forwarding := self._engine.tasks.spawn(self._forward()))
         await stop.wait()
         self._stopping = True
         await asyncio.wait([forwarding], timeout=PARTING_SECONDS)
@@ -113,8 +118,8 @@ class Relay:
 
     async def _forward(self) -> None:
         engine = self._engine
-        # A started tenure shows that this is the group's journal, and so that these are the group's floors.
-        while not any(tenure.started for tenure in engine.tenures.values()):
+        # A started partition shows that this is the group's journal, and so that these are its start offsets.
+        while not any(owned.is_serving for owned in engine.partitions.values()):
             if self._stopping:
                 return
             await asyncio.sleep(POLL_SECONDS / 5)
@@ -122,7 +127,7 @@ class Relay:
         while not self._stopping:
             batches = await self._health.persist("reading the source", self._read)
             decoded = {partition: await self._decode(records) for partition, records in batches.items()}
-            await self._carry_out(self._progress.plan(decoded, self._reader.positions, engine.clock.monotonic()))
+            await self._carry_out(self._progress.plan(decoded, self._reader.positions, engine.ports.clock.monotonic()))
             await self._probe_held()
 
     async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
@@ -130,7 +135,7 @@ class Relay:
         try:
             await work()
         except Exception as error:
-            self._engine.fail(error)
+            self._engine.tasks.fail(error)
 
     async def _keep_member(self) -> None:
         await self._membership.run(self)
@@ -150,7 +155,7 @@ class Relay:
         # A position that is out of range sends the reader to the earliest record.
         if fallen := [each for each, position in reader.positions.items() if position < cursors[each].done]:
             await self._open(fallen, from_group=False)
-        now = self._engine.clock.monotonic()
+        now = self._engine.ports.clock.monotonic()
         ready = [partition for partition, cursor in cursors.items() if cursor.resume_at <= now]
         await reader.prepare(ready)
         ready = [partition for partition in ready if reader.positions[partition] >= cursors[partition].done]
@@ -164,19 +169,19 @@ class Relay:
         }
 
     async def _open(self, partitions: Collection[int], from_group: bool = True) -> None:
-        """Begin at the group's offset, but never below the floor."""
+        """Begin at the group's offset, but never below the start offset."""
         firsts = await self._reader.first_offsets(partitions)
         ends = await self._reader.end_offsets(partitions)
         for partition in partitions:
-            floor = self._floors.get(partition, 0)
-            if floor > ends[partition]:
+            lowest = self._start_offsets.get(partition, 0)
+            if lowest > ends[partition]:
                 raise SetupError(
-                    f"Partition {partition} of {self._topic} ends at offset {ends[partition]}, below its floor of "
-                    f"{floor}, so it is not the topic that was adopted. Delete the topic's rows from the journal's "
-                    "`floors` table and the relay group's offsets, and give --start-from again."
+                    f"Partition {partition} of {self._topic} ends at offset {ends[partition]}, below its start offset "
+                    f"of {lowest}, so it is not the topic that was adopted. Delete the topic's rows from the journal's "
+                    "`start_offsets` table and the relay group's offsets, and give --start-from again."
                 )
             committed = await self._membership.committed(partition) if from_group else None
-            start = max(floor, firsts[partition] if committed is None else committed)
+            start = max(lowest, firsts[partition] if committed is None else committed)
             self._progress.cursors[partition] = Cursor(start)
             self._reader.seek({partition: start})
 
@@ -210,7 +215,7 @@ class Relay:
             log.error("%s begins a run of failures.", _place(held[0].record), exc_info=held[0].failure)
         finding = f"Records from {_place(held[0].record)} on are held until the decoder works again."
         self._health.report(_DECODING, SetupError(finding))
-        if (now := self._engine.clock.monotonic()) >= self._probe_at:
+        if (now := self._engine.ports.clock.monotonic()) >= self._probe_at:
             self._probe_at = now + PROBE_SECONDS
             step = Step()
             for again in await self._decode([each.record for each in held]):

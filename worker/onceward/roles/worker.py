@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 
 from onceward_contracts.records import BACKLOG
 
-from ..core import retention
 from ..core.engine import Engine
-from ..core.leases import POLL_SECONDS, RELEASE_SECONDS, Keeper
+from ..core.leases import RELEASE_SECONDS, LeaseManager
+from ..core.partition import OwnedPartition, retention
+from ..core.partition.owned import FLUSH_SECONDS
 from ..core.ports import Broker
-from ..core.tenure import FLUSH_SECONDS, Tenure
-from ..runtime.signals import Signal, within
-from .recover import RecoveryConsumer
+from ..runtime.signals import within
+from .announcing import RecoveryConsumer
 
 # How long a stopping worker stays in the group, so that quick partitions can commit their last offsets.
 LINGER_SECONDS = 1
@@ -21,28 +21,26 @@ class Worker:
     def __init__(self, engine: Engine, broker: Broker) -> None:
         self.engine = engine
         self.stopping = False
+        self._ports = engine.ports
         self._broker = broker
         self._consumer = RecoveryConsumer(engine, broker)
-        self._keeper = Keeper(engine, self._is_member)
-        self._assigned: frozenset[int] = frozenset()
-        self._reassigned = Signal()
+        self._leases = LeaseManager(engine, self._use, self._is_member)
         self._confirmed_at = float("-inf")
-        # The last offsets of tenures that have ended, until they are committed.
+        # The last offsets of partitions that it has given up, until they are committed.
         self._parting_offsets: dict[int, int] = {}
 
     def assign(self, partitions: Collection[int]) -> None:
-        self._confirmed_at = self.engine.clock.monotonic()
-        self._set_assigned(() if self.stopping else partitions)
+        self._confirmed_at = self._ports.clock.monotonic()
+        self._keep_only(() if self.stopping else partitions)
 
-    def _set_assigned(self, partitions: Collection[int]) -> None:
-        self._assigned = frozenset(partitions)
-        for tenure in self.engine.tenures.values():
-            if tenure.partition not in self._assigned:
-                tenure.close()
-        self._reassigned.fire()
+    def _keep_only(self, partitions: Collection[int]) -> None:
+        self._leases.want(partitions)
+        for partition, owned in self.engine.partitions.items():
+            if partition not in self._leases.wanted:
+                owned.close()
 
     def offsets(self) -> Mapping[int, int]:
-        safe = {partition: tenure.intake.safe_offset() for partition, tenure in self.engine.tenures.items()}
+        safe = {partition: owned.intake.safe_offset() for partition, owned in self.engine.partitions.items()}
         return self._parting_offsets | {partition: offset for partition, offset in safe.items() if offset is not None}
 
     def has_started(self) -> bool:
@@ -51,95 +49,73 @@ class Worker:
 
     def _is_member(self) -> bool:
         """Otherwise a worker that had lost the broker would keep its partitions for ever."""
-        return self.engine.clock.monotonic() - self._confirmed_at < self.engine.tuning.session_seconds
+        return self._ports.clock.monotonic() - self._confirmed_at < self._ports.tuning.session_seconds
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop` is set, and then drain. Ends within the drain time and a few seconds."""
-        engine = self.engine
+        tasks = self._ports.tasks
         try:
-            starting = engine.spawn(self._start())
-            await engine.unless_failed(stop.wait())
+            starting = tasks.spawn(self._start())
+            await tasks.unless_failed(stop.wait())
             starting.cancel()
-            budget = engine.tuning.drain_seconds + FLUSH_SECONDS + RELEASE_SECONDS + 0.5
-            await within(budget, engine.unless_failed(self._stop()))
+            budget = self._ports.tuning.drain_seconds + FLUSH_SECONDS + RELEASE_SECONDS + 0.5
+            await within(budget, tasks.unless_failed(self._stop()))
         finally:
-            engine.close()
+            self.engine.close()
 
     async def _start(self) -> None:
-        engine = self.engine
+        ports = self._ports
         await self._consumer.start()
-        engine.spawn(self._keeper.run())
-        engine.spawn(self._take_assigned())
-        await engine.health.persist("joining the group", self._broker.join, self)
-        if engine.tuning.dedupe_seconds is not None:
-            engine.spawn(retention.run(engine, self._broker, engine.tuning.dedupe_seconds))
+        self._leases.start()
+        await ports.health.persist("joining the group", self._broker.join, self)
+        if ports.tuning.dedupe_seconds is not None:
+            ports.tasks.spawn(retention.run(ports, self.engine.partitions, self._broker, ports.tuning.dedupe_seconds))
         while True:
-            await asyncio.sleep(min(1, engine.tuning.session_seconds / 5))
+            await asyncio.sleep(min(1, ports.tuning.session_seconds / 5))
             await self._commit_offsets()
 
     async def _commit_offsets(self) -> None:
-        engine = self.engine
-        asked_at = engine.clock.monotonic()
+        asked_at = self._ports.clock.monotonic()
         parting = dict(self._parting_offsets)
-        if await engine.health.persist("committing offsets", lambda: self._broker.commit_offsets(self.offsets())):
+        if await self._ports.health.persist("committing offsets", lambda: self._broker.commit_offsets(self.offsets())):
             self._confirmed_at = max(self._confirmed_at, asked_at)
             self._parting_offsets = dict(self._parting_offsets.items() - parting.items())
 
-    async def _take_assigned(self) -> None:
-        engine, keeper = self.engine, self._keeper
-        while True:
-            wanted = self._assigned - keeper.engaged
-            if wanted and self._is_member():
-                leases = await engine.health.persist("reading the journal", engine.journal.leases)
-                for partition in sorted(self._assigned - keeper.engaged) if self._is_member() else ():
-                    lease = leases.get(partition)
-                    if lease is None or lease.remaining_ms <= 0 or lease.holder == engine.holder:
-                        keeper.engaged.add(partition)
-                        engine.spawn(self._hold(partition))
-            await within(POLL_SECONDS if wanted else None, self._reassigned.next())
+    async def _use(self, owned: OwnedPartition) -> None:
+        partition = owned.ownership.partition
+        self._parting_offsets.pop(partition, None)
+        if partition in self._leases.wanted:
+            owned.ownership.serve(self._consume(owned))
+            await owned.until_closed()
+        await owned.drain(self._ports.tuning.drain_seconds)
+        if self.stopping and (offset := owned.intake.safe_offset()) is not None:
+            self._parting_offsets[partition] = offset
 
-    async def _hold(self, partition: int) -> None:
-        if await self._keeper.hold(partition, self._use):
-            self._reassigned.fire()
-        else:
-            asyncio.get_running_loop().call_later(POLL_SECONDS, self._reassigned.fire)
+    async def _consume(self, owned: OwnedPartition) -> None:
+        await self._consumer.open_epoch(owned)
+        if owned.ownership.crashes:
+            owned.ownership.serve(self._prove_steady(owned))
+        await owned.intake.run(self._broker)
 
-    async def _use(self, tenure: Tenure) -> None:
-        self._parting_offsets.pop(tenure.partition, None)
-        if tenure.partition in self._assigned:
-            tenure.serve(self._consume(tenure))
-            await tenure.changed.until(lambda: not tenure.open)
-        await tenure.drain(self.engine.tuning.drain_seconds)
-        if self.stopping and (offset := tenure.intake.safe_offset()) is not None:
-            self._parting_offsets[tenure.partition] = offset
-
-    async def _consume(self, tenure: Tenure) -> None:
-        await self._consumer.open_epoch(tenure)
-        if tenure.crashes:
-            tenure.serve(self._prove_steady(tenure))
-        await tenure.intake.run(self._broker)
-
-    async def _prove_steady(self, tenure: Tenure) -> None:
+    async def _prove_steady(self, owned: OwnedPartition) -> None:
         """Once all that the last crash could have had in hand is answered, nothing here is a suspect."""
-        engine, intake = self.engine, tenure.intake
-        await asyncio.sleep(engine.tuning.lease_seconds / 2)
+        ownership, intake = owned.ownership, owned.intake
+        await asyncio.sleep(self._ports.tuning.lease_seconds / 2)
         reached = intake.position or 0
-        await tenure.changed.until(lambda: (intake.safe_offset() or 0) >= reached)
+        await ownership.changed.until(lambda: (intake.safe_offset() or 0) >= reached)
         # The offsets say nothing of parked deliveries, which are taken up again without being fetched.
-        await tenure.sweeper.caught_up.wait()
-        tails = [lane for lane in tenure.residents.lanes.values() if BACKLOG in lane.session.debts]
-        for lane in tails:
-            while lane.task is not None and BACKLOG in lane.session.debts:
-                await tenure.changed.next()
-        await tenure.read(engine.journal.mark_steady, tenure.partition, tenure.epoch)
-        tenure.careful = False
+        await owned.due.caught_up.wait()
+        for lane in [lane for lane in owned.cache.lanes.values() if BACKLOG in lane.session.pending]:
+            while lane.is_busy and BACKLOG in lane.session.pending:
+                await ownership.changed.next()
+        await ownership.read(self._ports.journal.mark_steady, ownership.partition, ownership.epoch)
+        ownership.crashes = 0
 
     async def _stop(self) -> None:
-        keeper = self._keeper
         self.stopping = True
-        self._set_assigned(())
-        await within(LINGER_SECONDS, keeper.disengaged.until(lambda: not keeper.engaged))
+        self._keep_only(())
+        await within(LINGER_SECONDS, self._leases.until_none_held())
         await within(LINGER_SECONDS, self._commit_offsets())
         # Leaving now lets others take each partition as soon as it is released.
         await within(LINGER_SECONDS, self._broker.leave())
-        await keeper.disengaged.until(lambda: not keeper.engaged)
+        await self._leases.until_none_held()

@@ -14,6 +14,9 @@ class Slots:
         self._queue: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._is_granting = False
 
+    def is_free(self) -> bool:
+        return self.free > 0 and not self._queue
+
     def try_take(self, out_of_turn: bool = False) -> bool:
         if self.free and (out_of_turn or not self._queue):
             self.free -= 1
@@ -34,10 +37,11 @@ class Slots:
 
     def give(self, count: int = 1) -> None:
         self.free += count
-        # Not at once, so that the giver can take the slot again for its next command.
+        # Two turns of the loop later, so that the giver's next command, in its new task, can take the slot again.
         if self._queue and not self._is_granting:
             self._is_granting = True
-            asyncio.get_running_loop().call_soon(self._grant)
+            loop = self._queue[0][1].get_loop()
+            loop.call_soon(loop.call_soon, self._grant)
 
     def _grant(self) -> None:
         self._is_granting = False

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, get_args
 
+from onceward_contracts.batch import Batch
 from onceward_contracts.records import DOUBT, HOLD
-from onceward_contracts.session import Batch
 from onceward_contracts.wire import DispositionName
 from onceward_journal import JournalError
+from onceward_journal.views import open_work
 
 from ..core.engine import Engine
 from ..kafka.broker import KafkaBroker
@@ -19,9 +20,7 @@ from ..kafka.broker import KafkaBroker
 BUCKET_SECONDS = (0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 FOLD_SECONDS = 1
 CENSUS_SECONDS_MAX = 2
-_OWED_TURN = "input"
-_CENSUS = f"""SELECT kind, count(*), min(since_ms) FROM journal.debts
-    WHERE partition >= 0 AND kind IN ('{DOUBT}', '{HOLD}', '{_OWED_TURN}') GROUP BY kind"""
+_WAITING_INPUT = "input"
 
 Labels = tuple[str, ...]
 
@@ -82,10 +81,10 @@ class Metrics:
     """Only the event loop changes it. Another thread may read `values`, which it must copy first."""
 
     def __init__(self, engine: Engine, broker: KafkaBroker) -> None:
-        self.app = engine.journal.app
+        self.app = engine.ports.journal.app
         self._engine = engine
         self._broker = broker
-        kinds = engine.program.handlers if engine.runs_handlers else {}
+        kinds = engine.shared.handlers if engine.shared.runs_handlers else {}
         self._counts: dict[Metric, Counter[Labels]] = {metric: Counter() for metric in COUNTERS}
         # From zero, since a rate misses the first step of a series that appears with it.
         self._counts[COMMANDS].update({(kind, end): 0 for kind in kinds for end in get_args(DispositionName)})
@@ -96,7 +95,7 @@ class Metrics:
             COMMIT_DURATION: {(): Durations()},
         }
         self.on_fold: Callable[[Metric, Labels, list[float]], None] | None = None
-        self._census: dict[str, tuple[int, int]] | None = None
+        self._census: dict[str, open_work.Total] | None = None
         self._census_at = float("-inf")
         self._taking_census = asyncio.Lock()
 
@@ -108,8 +107,8 @@ class Metrics:
         commands = counts[COMMANDS]
         self.durations[COMMIT_DURATION][()].fresh.append(seconds)
         for batch in batches:
-            for (kind, disposition), keys in batch.tallies.items():
-                commands[kind, disposition or "none"] += len(keys)
+            for (kind, disposition), records in batch.settled.items():
+                commands[kind, disposition or "none"] += len(records)
             if batch.duplicates:
                 counts[DUPLICATES][()] += batch.duplicates
             for code in batch.rejections:
@@ -129,21 +128,23 @@ class Metrics:
                 if (folded := durations.fold()) and self.on_fold is not None:
                     self.on_fold(metric, labels, folded)
         engine = self._engine
-        tenures = [tenure for tenure in engine.tenures.values() if not tenure.lost]
+        held = {number: owned for number, owned in engine.partitions.items() if not owned.ownership.ended.done()}
         lags: dict[Labels, float] = {}
-        for tenure in tenures:
+        for partition, owned in held.items():
             # The end is asked for only now and then, so what has been fetched since may lie beyond it.
-            end = max(self._broker.commands.ends.get(tenure.partition, 0), tenure.intake.position or 0)
-            answered_to = tenure.intake.safe_offset()
-            lags[str(tenure.partition),] = 0 if answered_to is None else end - answered_to
+            end = max(self._broker.commands.ends.get(partition, 0), owned.intake.position or 0)
+            answered_to = owned.intake.safe_offset()
+            lags[str(partition),] = 0 if answered_to is None else end - answered_to
         self.values[LAG] = lags
-        self.values[OUTBOX_DEPTH] = {(): sum(tenure.outbox.depth for tenure in tenures)}
-        self.values[LEASES_HELD] = {(): len(tenures)}
-        self.values[KIND_PAUSED] = {(kind,): int(throttle.paused) for kind, throttle in engine.throttles.items()}
+        self.values[OUTBOX_DEPTH] = {(): sum(owned.writer.outbox.depth for owned in held.values())}
+        self.values[LEASES_HELD] = {(): len(held)}
+        self.values[KIND_PAUSED] = {
+            (kind,): int(throttle.paused) for kind, throttle in engine.shared.limits.throttles.items()
+        }
         if self._census is not None:
-            for metric, kind in ((DOUBTS, DOUBT), (SESSIONS_HELD, HOLD), (TURNS_OWED, _OWED_TURN)):
-                self.values[metric] = {(): self._census.get(kind, (0, 0))[0]}
-            age_ms = engine.clock.now_ms() - self._census[DOUBT][1] if DOUBT in self._census else 0
+            for metric, kind in ((DOUBTS, DOUBT), (SESSIONS_HELD, HOLD), (TURNS_OWED, _WAITING_INPUT)):
+                self.values[metric] = {(): self._census[kind].items if kind in self._census else 0}
+            age_ms = engine.ports.clock.now_ms() - self._census[DOUBT].oldest_ms if DOUBT in self._census else 0
             self.values[DOUBT_AGE] = {(): max(0, age_ms) / 1000}
 
     async def take_census(self) -> None:
@@ -152,6 +153,5 @@ class Metrics:
             async with asyncio.timeout(CENSUS_SECONDS_MAX), self._taking_census:
                 # However often it is scraped, the journal is not asked more often than this.
                 if time.monotonic() > self._census_at + FOLD_SECONDS:
-                    rows = await self._engine.journal.driver.query(_CENSUS)
-                    self._census = {kind: (count, oldest_ms) for kind, count, oldest_ms in rows}
+                    self._census = await open_work.totals(self._engine.ports.journal, (DOUBT, HOLD, _WAITING_INPUT))
                     self._census_at = time.monotonic()

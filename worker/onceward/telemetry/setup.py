@@ -57,7 +57,7 @@ class Telemetry(Observer):
         self._pushes_metrics = providers.is_installed("metrics")
         if (tracing := _tracing(broker)) is None:
             return nullcontext()
-        self.traces = True
+        self.drops = tracing.drops
         self.begin = tracing.begin  # type: ignore[method-assign]
         return tracing.carrying()
 
@@ -67,11 +67,11 @@ class Telemetry(Observer):
             self.handler_seconds = metrics.handler_seconds()
             self.committed = metrics.committed  # type: ignore[method-assign]
             self.lease_taken = metrics.lease_taken  # type: ignore[method-assign]
-            engine.spawn(metrics.keep_current())
+            engine.tasks.spawn(metrics.keep_current())
             if self._pushes_metrics:
                 from . import metrics_otel
 
-                engine.spawn(metrics_otel.feed(metrics))
+                engine.tasks.spawn(metrics_otel.feed(metrics))
 
 
 def _tracing(broker: KafkaBroker) -> "Tracing | None":

@@ -11,7 +11,7 @@ from onceward_contracts.problem import OncewardError, clip
 from onceward_contracts.records import Attempt, Envelope, Record
 from onceward_contracts.wire import Command, Headers
 
-from ..core.ports import Fate
+from ..core.ports import Result
 from ..kafka import spans
 from ..kafka.broker import KafkaBroker
 from .sampling import CarriedSpan, Gate, carried
@@ -23,7 +23,7 @@ class Tracing:
         self._commands = broker.topics["commands"]
         self._consumer = spans.operation("process", self._commands) | {"messaging.consumer.group.name": broker.group}
         gate = Gate(tracer)
-        self._drops, self._root_tracer = gate.drops, gate.root_tracer
+        self.drops, self._root_tracer = gate.drops, gate.root_tracer
 
     @contextmanager
     def carrying(self) -> Iterator[None]:
@@ -35,9 +35,6 @@ class Tracing:
             context.detach(token)
 
     def begin(self, operation: str, command: Command, envelope: Envelope, epoch: int) -> "CommandSpan | None":
-        return None if self._drops(envelope.trace) else self._start(operation, command, envelope, epoch)
-
-    def _start(self, operation: str, command: Command, envelope: Envelope, epoch: int) -> "CommandSpan | None":
         headers = envelope.trace
         attributes = spans.identity(command.session_id, command.command_id)
         attributes |= {"onceward.command.kind": clip(command.kind), "onceward.lease.epoch": epoch}
@@ -61,7 +58,7 @@ class CommandSpan:
         self._operation = operation
         self._kind = "turn" if operation == "turn" else command.kind
         self._phase: trace.Span | None = None
-        self._fate: Fate = None
+        self._result: Result = None
         self._duplicate = False
         self._staged_ns = self._committed_ns = 0
 
@@ -89,8 +86,8 @@ class CommandSpan:
             if span is not None and span.is_recording():
                 spans.mark_failed(span, error_type)
 
-    def staged(self, fate: Fate, duplicate: bool) -> None:
-        self._fate, self._duplicate, self._staged_ns = fate, duplicate, time.time_ns()
+    def staged(self, result: Result, duplicate: bool) -> None:
+        self._result, self._duplicate, self._staged_ns = result, duplicate, time.time_ns()
 
     def committed(self) -> None:
         self._committed_ns = time.time_ns()
@@ -104,27 +101,27 @@ class CommandSpan:
             self._span.add_event("committed", {"onceward.commit.seconds": seconds}, self._committed_ns)
             if self._is_answered():
                 self._span.add_event("answered")
-            self._describe_fate()
+            self._describe_result()
         self._span.end()
 
     def _is_answered(self) -> bool:
-        fate = self._fate
-        if isinstance(fate, Attempt):
-            return fate.doubt_announced and self._operation in ("process", "recover")
-        return fate is not None and self._operation != "turn"
+        result = self._result
+        if isinstance(result, Attempt):
+            return result.doubt_announced and self._operation in ("process", "recover")
+        return result is not None and self._operation != "turn"
 
-    def _describe_fate(self) -> None:
-        fate, attributes = self._fate, spans.Attributes()
-        if isinstance(fate, Record):
-            attributes = {"onceward.disposition": fate.disposition or "none", "onceward.outcome": fate.outcome}
-            if fate.basis is not None:
-                attributes["onceward.basis"] = fate.basis.word_of
-        elif isinstance(fate, Attempt):
-            attributes = {"onceward.waits_for": "resolution" if fate.doubt_announced else "retry"}
-        elif fate is not None:
-            self.failed(fate.code if isinstance(fate, OncewardError) else type(fate).__name__)
-        if isinstance(fate, Record | Attempt) and fate.error is not None:
-            attributes["onceward.error.code"] = clip(fate.error["code"])
+    def _describe_result(self) -> None:
+        result, attributes = self._result, spans.Attributes()
+        if isinstance(result, Record):
+            attributes = {"onceward.disposition": result.disposition or "none", "onceward.outcome": result.outcome}
+            if result.basis is not None:
+                attributes["onceward.basis"] = result.basis.word_of
+        elif isinstance(result, Attempt):
+            attributes = {"onceward.waits_for": "resolution" if result.doubt_announced else "retry"}
+        elif result is not None:
+            self.failed(result.code if isinstance(result, OncewardError) else type(result).__name__)
+        if isinstance(result, Record | Attempt) and result.error is not None:
+            attributes["onceward.error.code"] = clip(result.error["code"])
         if self._duplicate:
             attributes["onceward.duplicate"] = True
         self._span.set_attributes(attributes)

@@ -10,6 +10,7 @@ from onceward_contracts.members import text_id
 from onceward_contracts.problem import quote
 from onceward_contracts.records import DOUBT, HOLD, Message
 from onceward_contracts.wire import Answer, CommandKeys, Event, Source, command_record, decode_command, encode_command
+from onceward_journal.views import open_work
 
 from ..api.source import SourceRecord
 from ..app import App
@@ -146,11 +147,10 @@ class Harness(Runner):
         if action not in ("applied", "not_applied", "release"):
             raise SetupError(f"The action must be 'applied', 'not_applied' or 'release', not {action!r}.")
         request = resolving.request(action, session_id, command_id, result=result, who="a test")
-        query, debt = self.journal.driver.query, HOLD if action == "release" else DOUBT
+        kind = HOLD if action == "release" else DOUBT
         key = CommandKeys(self.app.name, session_id).of(command_id)
-        owed = "SELECT 1 FROM journal.debts WHERE session_id = $1 AND kind = $2 AND key = $3"
-        if not await query(owed, session_id.encode(), debt, key):
-            raise SetupError(f"The command {quote(command_id)} of {quote(session_id)} has no {debt} to resolve.")
+        if not await open_work.has_item(self.journal, session_id, kind, key):
+            raise SetupError(f"The command {quote(command_id)} of {quote(session_id)} has no {kind} to resolve.")
         await self.journal.file_request(0, request)
         # The holder looks for requests whenever it renews its lease.
         await self.advance(1)

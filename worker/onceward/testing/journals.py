@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from onceward_journal import Journal, driver_for
+from onceward_journal import Journal, driver_for, upkeep
 from onceward_journal.driver import Driver
 
 from .clock import LoopClock
@@ -20,7 +20,7 @@ async def opened(url: str | None, app: str, now: Callable[[], float], clock: Loo
         journal = await Journal.open(driver, app)
         cleanup.push_async_callback(journal.close)
         if schema := getattr(driver, "schema", None):
-            cleanup.push_async_callback(driver.query, f"DROP SCHEMA {schema} CASCADE")
+            cleanup.push_async_callback(upkeep.drop_schema, journal, schema)
             _watch(driver, clock)
         yield journal
 

@@ -6,10 +6,9 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from onceward_journal import Journal
 
-from ..core.engine import Engine
+from ..core.engine import Engine, Program
+from ..core.partition import OwnedPartition
 from ..core.ports import Clock, Tuning
-from ..core.program import Program
-from ..core.tenure import Tenure
 from ..roles.recover import LoneRecovery
 from ..roles.worker import Worker
 from .broker import Connection
@@ -58,8 +57,8 @@ class Process:
         self.has_ended = True
         self.connection.close()
 
-    def tenures(self) -> list[Tenure]:
-        return [] if self.engine is None else list(self.engine.tenures.values())
+    def partitions(self) -> list[OwnedPartition]:
+        return [] if self.engine is None else list(self.engine.partitions.values())
 
     def crash(self) -> None:
         """Nothing more is written, published or released, as after SIGKILL."""

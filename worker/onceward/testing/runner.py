@@ -9,10 +9,13 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, Self
 
+from onceward_journal import upkeep
+from onceward_journal.views import open_work
+
 from ..api.context import Context
 from ..app import App
+from ..core.handlers import Callee
 from ..core.ports import Clock, Tuning
-from ..core.program import Callee
 from ..errors import SetupError
 from . import journals
 from .broker import Cluster, Connection
@@ -22,7 +25,7 @@ from .process import Process
 
 # One worker has no rival, and its group must outlast any leap of the clock.
 _TUNING = Tuning(session_seconds=1e12, dedupe_seconds=None)
-# The worker takes up a debt just after it is due.
+# The worker takes up a pending item just after it is due.
 _SLACK_SECONDS = 0.005
 WAIT_SECONDS = 3600
 
@@ -82,7 +85,7 @@ class Runner:
         await self._end_process()
         self.app = app or self.app
         # Its successor would wait this out, and on PostgreSQL by a clock that no test can move.
-        await self.journal.driver.query("UPDATE journal.leases SET expires_ms = 0")
+        await upkeep.expire_leases(self.journal)
         program = self.app.program
         handlers = {kind: replace(each, callee=self._fused(each.callee)) for kind, each in program.handlers.items()}
         process = self._process = Process(
@@ -152,15 +155,14 @@ class Runner:
         process = self._process
         if process is None:
             return float("inf")
-        if process.stop.is_set() or any(tenure.residents.busy for tenure in process.tenures()):
+        if process.stop.is_set() or any(owned.runner.busy for owned in process.partitions()):
             return self._time.seconds_to_next_timer()
-        soonest = "SELECT min(due_ms) FROM journal.debts WHERE due_ms > $1"
-        ((due_ms,),) = await self.journal.driver.query(soonest, self._clock.now_ms() - 1)
+        due_ms = await open_work.next_due_ms(self.journal, self._clock.now_ms() - 1)
         return float("inf") if due_ms is None else max(0, due_ms / 1000 - self.now()) + _SLACK_SECONDS / 2
 
     def _running(self) -> Iterator[Hashable]:
-        for tenure in self._process.tenures() if self._process else ():
-            for lane in tenure.residents.lanes.values():
-                yield from lane.beside
-                if lane.task is not None and not lane.waiting:
+        for owned in self._process.partitions() if self._process else ():
+            for lane in owned.cache.lanes.values():
+                yield from lane.background
+                if lane.task is not None and not lane.is_unstarted:
                     yield lane.task, lane.session.sequence

@@ -27,7 +27,7 @@ ACTION_LENGTH_MAX = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class TurnCode:
     """A turn function or a gate's handler. `shape` judges its last argument: the blocks, or the gate's data."""
 
     function: Callable[..., Awaitable[object]]
@@ -61,7 +61,7 @@ class GateHandler:
     def __init__(
         self,
         function: Callable[..., Any],
-        step: Step,
+        step: TurnCode,
         name: str,
         actions: Sequence[str],
         values: Any,
@@ -151,6 +151,6 @@ def _checked_actions(name: str, actions: Sequence[str]) -> tuple[str, ...]:
 class Script:
     """An app's turn function and gates. `concurrency` is how many turns one worker runs at once."""
 
-    turn: Step
+    turn: TurnCode
     concurrency: int
     gates: Mapping[str, GateHandler]

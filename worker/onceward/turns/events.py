@@ -1,13 +1,13 @@
-"""Each step in a turn's life, as the debts that it moves and the event that tells of it. They commit together."""
+"""Each step in a turn's life, as the pending items that it moves and the event that commits with them."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
 
 from onceward_contracts import jsontext
+from onceward_contracts.answers import bounded
 from onceward_contracts.members import GateResponse, Principal
 from onceward_contracts.problem import WireError, clip
-from onceward_contracts.records import Debt
-from onceward_contracts.rules.answers import bounded
+from onceward_contracts.records import Pending
 from onceward_contracts.session import Changes, Session
 
 from ..core.lane import Lane
@@ -30,9 +30,9 @@ def _tell(changes: Changes, name: str, /, **data: object) -> None:
     changes.events.append((name, jsontext.encode(data)))
 
 
-def started(changes: Changes, debt: Debt, work: Work) -> None:
-    changes.debts[INPUT, debt.key] = None
-    changes.debts[TURN, ""] = work.debt(TURN, "")
+def started(changes: Changes, item: Pending, work: Work) -> None:
+    changes.pending[INPUT, item.key] = None
+    changes.pending[TURN, ""] = work.item(TURN, "")
     resumes = work.gate and work.gate.gate_id
     _tell(
         changes, "turn_started", turn_id=work.turn_id, command_id=work.command_id, attempt=work.attempt, resumes=resumes
@@ -40,9 +40,9 @@ def started(changes: Changes, debt: Debt, work: Work) -> None:
 
 
 def _end_call(changes: Changes, session: Session, kind: str, key: str) -> None:
-    changes.debts[kind, key] = None
-    for command_id in session.owed(SENT):
-        changes.debts[SENT, command_id] = None
+    changes.pending[kind, key] = None
+    for command_id in session.pending_of(SENT):
+        changes.pending[SENT, command_id] = None
 
 
 def completed(changes: Changes, session: Session, work: Work) -> None:
@@ -52,7 +52,7 @@ def completed(changes: Changes, session: Session, work: Work) -> None:
 
 def opened(changes: Changes, session: Session, gate: OpenGate, expires_ms: int | None) -> None:
     _end_call(changes, session, TURN, "")
-    changes.debts[GATE, gate.gate_id] = gate.debt(expires_ms)
+    changes.pending[GATE, gate.gate_id] = gate.item(expires_ms)
     _tell(
         changes,
         "gate_opened",
@@ -73,7 +73,7 @@ def resolved(
     response: GateResponse | None = None,
     principal: Principal | None = None,
 ) -> None:
-    changes.debts[GATE, gate.gate_id] = None
+    changes.pending[GATE, gate.gate_id] = None
     _tell(
         changes,
         "gate_resolved",
@@ -87,43 +87,43 @@ def resolved(
     )
 
 
-def turn_id_of(debt: Debt) -> str:
-    return (gate_of(debt) if debt.kind == GATE else work_of(debt)).turn_id
+def turn_id_of(item: Pending) -> str:
+    return (gate_of(item) if item.kind == GATE else work_of(item)).turn_id
 
 
-def _end(changes: Changes, session: Session, debt: Debt, name: str, resolution: str, **data: object) -> None:
-    if debt.kind == GATE:
-        resolved(changes, gate_of(debt), resolution)
-    _end_call(changes, session, debt.kind, debt.key)
-    _tell(changes, name, turn_id=turn_id_of(debt), **data)
+def _end(changes: Changes, session: Session, item: Pending, name: str, resolution: str, **data: object) -> None:
+    if item.kind == GATE:
+        resolved(changes, gate_of(item), resolution)
+    _end_call(changes, session, item.kind, item.key)
+    _tell(changes, name, turn_id=turn_id_of(item), **data)
 
 
-def interrupted(changes: Changes, session: Session, debt: Debt, reason: str, resolution: str = "abandoned") -> None:
-    """End the turn that `debt` stands for. The inputs behind it are kept."""
-    _end(changes, session, debt, "turn_interrupted", resolution, reason=reason)
+def interrupted(changes: Changes, session: Session, item: Pending, reason: str, resolution: str = "abandoned") -> None:
+    """End the turn that `item` stands for. The inputs behind it are kept."""
+    _end(changes, session, item, "turn_interrupted", resolution, reason=reason)
 
 
-def cancelled(changes: Changes, debt: Debt, reason: str) -> None:
-    work = work_of(debt)
-    changes.debts[INPUT, debt.key] = None
+def cancelled(changes: Changes, item: Pending, reason: str) -> None:
+    work = work_of(item)
+    changes.pending[INPUT, item.key] = None
     _tell(changes, "input_cancelled", turn_id=work.turn_id, command_id=work.command_id, reason=reason)
 
 
-def stage_for(lane: Lane, debt: Debt, changes: Changes) -> None:
-    """Stage changes in the name, and the trace, of the command that `debt` comes from."""
-    if debt.kind == GATE:
-        gate = gate_of(debt)
+def stage_for(lane: Lane, item: Pending, changes: Changes) -> None:
+    """Stage changes in the name, and the trace, of the command that `item` comes from."""
+    if item.kind == GATE:
+        gate = gate_of(item)
         lane.stage(changes, gate.runtime_command_id, gate.headers())
     else:
-        work = work_of(debt)
+        work = work_of(item)
         lane.stage(changes, work.cause, work.envelope.trace)
 
 
-def stage_failure(lane: Lane, debt: Debt, error: WireError) -> None:
-    """Fail the turn that `debt` stands for, and cancel the inputs that were sent in the hope that it would work."""
+def stage_failure(lane: Lane, item: Pending, error: WireError) -> None:
+    """Fail the turn that `item` stands for, and cancel the inputs that were sent in the hope that it would work."""
     changes = Changes()
-    _end(changes, lane.session, debt, "turn_failed", "abandoned", error=bounded(error))
-    stage_for(lane, debt, changes)
+    _end(changes, lane.session, item, "turn_failed", "abandoned", error=bounded(error))
+    stage_for(lane, item, changes)
     for behind in queued(lane.session):
         changes = Changes()
         cancelled(changes, behind, "turn_failed")

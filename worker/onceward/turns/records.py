@@ -1,13 +1,13 @@
-"""The debts that turns keep. As in the core's records, a new field goes last and has a default."""
+"""The pending items that turns keep. As in the core's records, a new field goes last and has a default."""
 
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from onceward_contracts.records import Debt, Envelope, pack, unpack
+from onceward_contracts.records import Envelope, Pending, pack, unpack
 from onceward_contracts.session import Session
-from onceward_contracts.wire import Headers
+from onceward_contracts.wire import Headers, decode_command
 
 INPUT = "input"  # work that waits to run, keyed so that it sorts in order of arrival
 TURN = "turn"  # the work that is running; a session has one at most, keyed ""
@@ -42,8 +42,8 @@ class OpenGate(Struct, gc=False):
     def headers(self) -> Headers:
         return tuple((name, value.encode("latin-1")) for name, value in self.trace.items())
 
-    def debt(self, expires_ms: int | None) -> Debt:
-        return Debt(GATE, self.gate_id, msgspec.json.encode(self), expires_ms)
+    def item(self, expires_ms: int | None) -> Pending:
+        return Pending(GATE, self.gate_id, msgspec.json.encode(self), expires_ms)
 
 
 class Work(Struct, array_like=True, gc=False):
@@ -64,27 +64,34 @@ class Work(Struct, array_like=True, gc=False):
     epoch: int = 0
     repeatable: bool = False
 
-    def debt(self, kind: str, key: str) -> Debt:
-        return Debt(kind, key, pack(self))
+    def item(self, kind: str, key: str) -> Pending:
+        return Pending(kind, key, pack(self))
 
 
 _decode_gate = msgspec.json.Decoder(OpenGate).decode
 
 
-def gate_of(debt: Debt) -> OpenGate:
-    return _decode_gate(debt.body)
+def gate_of(item: Pending) -> OpenGate:
+    return _decode_gate(item.body)
 
 
-def work_of(debt: Debt) -> Work:
-    return unpack(debt.body, Work)
+def work_of(item: Pending) -> Work:
+    return unpack(item.body, Work)
 
 
-def queued(session: Session) -> list[Debt]:
+def check_work(item: Pending) -> None:
+    """Raises if it is damaged."""
+    work = work_of(item)
+    if item.kind == INPUT or work.repeatable:
+        decode_command(work.envelope.raw)
+
+
+def queued(session: Session) -> list[Pending]:
     """The inputs that have yet to begin a turn, in order."""
-    return [debt for key, debt in sorted(session.owed(INPUT).items()) if key != RESUMING]
+    return [item for key, item in sorted(session.pending_of(INPUT).items()) if key != RESUMING]
 
 
-def current(session: Session) -> Debt | None:
+def current(session: Session) -> Pending | None:
     """What stands for the turn that has begun and not ended: it is running, parked, or about to go on."""
-    parked = next(iter(session.owed(GATE).values()), None)
-    return session.owed(TURN).get("") or parked or session.owed(INPUT).get(RESUMING)
+    parked = next(iter(session.pending_of(GATE).values()), None)
+    return session.pending_of(TURN).get("") or parked or session.pending_of(INPUT).get(RESUMING)

@@ -2,27 +2,27 @@
 
 import asyncio
 import logging
-from contextlib import nullcontext
-from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from onceward_contracts.endings import HandlerTimedOutError
 from onceward_contracts.invocation import Refuse
-from onceward_contracts.rules.attempts import published
+from onceward_contracts.rules.finish import published
 from onceward_contracts.session import Changes
 from onceward_contracts.wire import decode_command
 
 from ..api.context import UNSAVABLE
 from ..api.payloads.drawn import read_alike
-from ..core.invoker import Raised
+from ..core.handlers import Callee
+from ..core.invoke import Raised
 from ..core.lane import Lane
+from ..core.partition import OwnedPartition
 from ..core.ports import Span
 from ..runtime.contexts import own_context
 from ..runtime.signals import within
 from . import events
-from .declarations import Gate, GateHandler, Script, Step
+from .declarations import Gate, GateHandler, Script, TurnCode
 from .records import TURN, OpenGate, Work
 from .turn import Turn
 
@@ -34,16 +34,18 @@ CANCEL_AGAIN_SECONDS = 5
 
 
 class Run:
-    def __init__(self, lane: Lane, script: Script, step: Step, work: Work) -> None:
+    def __init__(self, owned: OwnedPartition, lane: Lane, script: Script, step: TurnCode, work: Work) -> None:
+        self._ports = owned.ports
+        self._invoker = owned.invoker
         self._lane = lane
         self._script = script
         self._step = step
         self._work = work
         self._command = decode_command(work.envelope.raw)
         self._span: Span | None = None
-        self._turn = Turn(lane, work, self._command)
+        self._turn = Turn(owned.ports, lane, work, self._command)
         # Before the work is stored as started, so that the defaults that they draw are stored with it.
-        self._arguments = copy_context().run(self._read_arguments)
+        self._arguments = own_context().run(self._read_arguments)
         self._stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def interrupt(self, changes: Changes) -> None:
@@ -53,20 +55,18 @@ class Run:
         changes.after_commit.append(lambda: self._stopped.set_result(None))
 
     async def supervise(self) -> None:
-        tenure, turn = self._lane.tenure, self._turn
-        if tenure.engine.observer.traces:
-            self._span = tenure.engine.observer.begin("turn", self._command, self._work.envelope, tenure.epoch)
+        writer, turn, observer = self._lane.writer, self._turn, self._ports.observer
+        if observer.drops is not None and not observer.drops(self._work.envelope.trace):
+            self._span = observer.begin("turn", self._command, self._work.envelope, writer.ownership.epoch)
             turn._trace = turn._trace if self._span is None else self._span.trace
         try:
-            await tenure.barrier()
-            # The process may have been frozen since the commit.
-            await tenure.until_valid()
+            await writer.until_safe_to_call()
             outcome = None if turn._is_sealed else await self._watch_code()
             await self._lane.until_writable()
             error = None if turn._is_sealed else self._conclude(outcome)
             if self._span is not None:
                 self._span.staged(error, False)
-                tenure.staging().spans.append(self._span)
+                writer.staging().spans.append(self._span)
                 self._span = None
         finally:
             turn._is_over = turn._is_sealed = True
@@ -74,10 +74,7 @@ class Run:
                 self._span.end()
 
     async def _watch_code(self) -> object:
-        code, streaming = (
-            asyncio.create_task(self._call(), context=own_context()),
-            self._lane.tenure.engine.spawn(self._stream()),
-        )
+        code, streaming = asyncio.create_task(self._call()), self._ports.tasks.spawn(self._stream())
         try:
             either: list[asyncio.Future[Any]] = [code, self._stopped]
             await asyncio.wait(either, timeout=self._step.timeout, return_when=asyncio.FIRST_COMPLETED)
@@ -95,16 +92,11 @@ class Run:
     async def _call(self) -> object:
         if isinstance(self._arguments, Raised):
             return self._arguments
-        with nullcontext() if self._span is None else self._span.phase("handler"):
-            try:
-                value = await self._step.function(self._turn, *self._arguments)
-                if value is not None and not isinstance(value, Gate):
-                    raise TypeError(f"a turn returns None or a gate's open(...), not {type(value).__name__}")
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                return Raised(error)
-            return value
+        arguments = (self._turn, *self._arguments)
+        value = await self._invoker.traced(self._span, "handler", Callee(self._step.function), arguments, None)
+        if not isinstance(value, Gate | Raised | None):
+            return Raised(TypeError(f"a turn returns None or a gate's open(...), not {type(value).__name__}"))
+        return value
 
     def _read_arguments(self) -> tuple[Any, ...] | Raised:
         work, shape = self._work, self._step.shape
@@ -131,8 +123,8 @@ class Run:
             await turn._grown.until(lambda: turn._changes)
             await lane.until_writable()
             turn._stage()
-            await lane.tenure.barrier()
-            if not (turn._changes and (turn._changes.sends or turn._changes.debts)):
+            await lane.writer.barrier()
+            if not (turn._changes and (turn._changes.sends or turn._changes.pending)):
                 await within(COALESCE_SECONDS, turn._hurried.next())
 
     def _conclude(self, outcome: object) -> BaseException | None:
@@ -153,7 +145,7 @@ class Run:
         return None
 
     def _park(self, changes: Changes, gate: Gate) -> None:
-        turn, now = self._turn, self._lane.tenure.engine.clock.now()
+        turn, now = self._turn, self._ports.clock.now()
         trace = {name: value.decode("latin-1") for name, value in turn._trace}
         opened = OpenGate(
             turn.gate_id,
@@ -176,5 +168,5 @@ class Run:
             log.error(
                 "The turn for command %r of session %r failed.", self._work.command_id, session.id, exc_info=error
             )
-        events.stage_failure(self._lane, session.owed(TURN)[""], published(error))
+        events.stage_failure(self._lane, session.pending_of(TURN)[""], published(error))
         return error

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from hashlib import blake2s
 
 from onceward_contracts import jsontext
-from onceward_contracts.records import Debt, pack, unpack
+from onceward_contracts.records import Pending, pack, unpack
 from onceward_contracts.session import Changes, Session
 
 from ..api.context import FollowUp
@@ -21,24 +21,24 @@ def likeness(follow_up: FollowUp) -> Likeness:
 
 
 def note(changes: Changes, command_id: str, sent: Likeness) -> None:
-    changes.debts[SENT, command_id] = Debt(SENT, command_id, pack(sent), None)
+    changes.pending[SENT, command_id] = Pending(SENT, command_id, pack(sent), None)
 
 
-def likeness_of(debt: Debt) -> Likeness:
-    return unpack(debt.body, tuple[str, bytes])
+def likeness_of(item: Pending) -> Likeness:
+    return unpack(item.body, tuple[str, bytes])
 
 
 class EarlierSends:
     """Those that this attempt has yet to repeat. Their ids are `stem` and a number."""
 
     def __init__(self, session: Session, stem: str) -> None:
-        noted = {int(key[len(stem) :]): debt for key, debt in session.owed(SENT).items() if key.startswith(stem)}
+        noted = {int(key[len(stem) :]): item for key, item in session.pending_of(SENT).items() if key.startswith(stem)}
         self.last_number = max(noted, default=0)
         self._ids: dict[Likeness, deque[str]] = defaultdict(deque)
         self._counts: dict[str, int] = defaultdict(int)
-        for _, debt in sorted(noted.items()):
-            sent = likeness_of(debt)
-            self._ids[sent].append(debt.key)
+        for _, item in sorted(noted.items()):
+            sent = likeness_of(item)
+            self._ids[sent].append(item.key)
             self._counts[sent[0]] += 1
 
     def repeat(self, sent: Likeness) -> str | None:

@@ -10,15 +10,15 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
-from onceward_contracts import jsontext, limits
+from onceward_contracts import answers, jsontext, limits
 from onceward_contracts.problem import quote
-from onceward_contracts.records import MEMORY, Debt, Envelope, Message
-from onceward_contracts.rules import answers
+from onceward_contracts.records import MEMORY, Envelope, Message, Pending
 from onceward_contracts.session import Changes
 from onceward_contracts.wire import Command, encode_command
 
 from ..api.context import FollowUp, Scope
 from ..core.lane import Lane
+from ..core.ports import Ports
 from ..runtime.signals import Signal
 from . import events, sends
 from .errors import TurnOverError, UnmatchedSendError
@@ -30,31 +30,19 @@ log = logging.getLogger("onceward")
 class Turn(Scope):
     """A turn's view of its session. What it emits, sends and records is committed as it goes."""
 
-    __slots__ = (
-        "_earlier_sends",
-        "_grown",
-        "_held_history",
-        "_held_sends",
-        "_hurried",
-        "_is_over",
-        "_is_sealed",
-        "_lane",
-        "_memory",
-        "_stored_memory",
-        "_thread",
-        "_work",
-    )
-
-    def __init__(self, lane: Lane, work: Work, command: Command) -> None:
+    def __init__(self, ports: Ports, lane: Lane, work: Work, command: Command) -> None:
         stem = f"{lane.keys.of(work.command_id)}.t"
-        super().__init__(lane.session, command, work.epoch, stem, work.envelope.trace, lane.tenure.engine.clock.now)
+        self._session, self._command, self.lease_epoch = lane.session, command, work.epoch
+        self._id_stem, self._trace, self._now = stem, work.envelope.trace, ports.clock.now
+        self._changes = None
+        self._journal = ports.journal
         self._lane = lane
         self._work = work
         self._earlier_sends = sends.EarlierSends(lane.session, stem)
         self._sent = self._earlier_sends.last_number
         self._held_sends: dict[str, list[FollowUp]] = defaultdict(list)
         self._thread = get_ident()
-        self._stored_memory = lane.session.owed(MEMORY).get(MEMORY_KEY)
+        self._stored_memory = lane.session.pending_of(MEMORY).get(MEMORY_KEY)
         self._memory: dict[str, Any] | None = None
         self._held_history: list[bytes] = []
         self._grown = Signal()
@@ -143,7 +131,7 @@ class Turn(Scope):
                     held.remove(follow_up)
                     return True
         # At once, or the timer could fire after we have said that it will not.
-        if withdrawn and not self._lane.committing_apart:
+        if withdrawn and not self._lane.in_own_transaction:
             self._stage()
         return withdrawn
 
@@ -158,9 +146,9 @@ class Turn(Scope):
         """What the session's turns have recorded, oldest first: all of it, or the `last` so many entries."""
         if last is not None and not (isinstance(last, int) and last >= 0):
             raise ValueError(f"last must be a whole number, zero or more, not {last!r}")
-        tenure = self._lane.tenure
         await self.flush()
-        entries = await tenure.read(tenure.engine.journal.history, self.session_id, last) + self._held_history
+        stored = await self._lane.writer.ownership.read(self._journal.history, self.session_id, last)
+        entries = stored + self._held_history
         return [jsontext.load(entry) for entry in (entries if last is None else entries[max(0, len(entries) - last) :])]
 
     async def flush(self) -> None:
@@ -168,9 +156,7 @@ class Turn(Scope):
         self._check_usable()
         await self._lane.until_writable()
         self._stage()
-        tenure = self._lane.tenure
-        if tenure.is_unwritten(self._session.key):
-            await tenure.barrier()
+        await self._lane.writer.until_written(self._session)
         if self._is_sealed:
             raise TurnOverError(self.turn_id)
 
@@ -210,8 +196,8 @@ class Turn(Scope):
     def _save_memory(self, changes: Changes) -> None:
         stored = self._stored_memory
         # If it is not what the turn began with, `ctx.forget()` has erased it, and it must not come back.
-        if self._memory is None or self._session.owed(MEMORY).get(MEMORY_KEY) is not stored:
+        if self._memory is None or self._session.pending_of(MEMORY).get(MEMORY_KEY) is not stored:
             return
         body = jsontext.dump(self._memory, "memory", limits.STATE_BYTES_MAX) if self._memory else b""
         if body != (stored.body if stored else b""):
-            changes.debts[MEMORY, MEMORY_KEY] = Debt(MEMORY, MEMORY_KEY, body, None) if body else None
+            changes.pending[MEMORY, MEMORY_KEY] = Pending(MEMORY, MEMORY_KEY, body, None) if body else None

@@ -1,24 +1,23 @@
 """Finished commands: lists of them, the search for one, and its story."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import Iterator
 from contextlib import aclosing
 from typing import Any
 
 from onceward_contracts import jsontext
+from onceward_contracts.batch import RELEASED
 from onceward_contracts.members import UUID_PATTERN
-from onceward_contracts.records import Attempt, Envelope, Record, Step, pack, unpack
-from onceward_contracts.rules.writing import RELEASED
-from onceward_contracts.wire import CommandKeys
+from onceward_contracts.records import Attempt, EarlierAttempt, Envelope, Record, unpack
 from onceward_journal import Journal, views
+from onceward_journal.views import finished, open_work
+from onceward_journal.views.finished import FOR_EVER, Opened
 
 from . import sessions, shaping
 from .results import CommandView, Fence, Found, Moment, Timeline
 
 EVENTS_SHOWN = 200
-COMMANDS_SEARCHED = 4000
-OPEN_SEARCHED = 500
-_RECORDS_PER_READ = 50
-_FOR_EVER = 2**62
+# A record has its worker's time. Its block has the database's, from a moment later.
+_CLOCK_SLACK_MS = 1000
 
 
 async def commands(
@@ -32,68 +31,61 @@ async def commands(
     limit: int = 50,
 ) -> list[CommandView]:
     """Finished commands, the latest first."""
-    since_ms, before_ms = since_ms or 0, _FOR_EVER if before_ms is None else before_ms
+    since_ms, before_ms = since_ms or 0, FOR_EVER if before_ms is None else before_ms
     if session_id is None:
-        pages = views.newest_keys(journal, kind, disposition, since_ms, before_ms)
+        blocks = finished.by_time(journal, kind, disposition, since_ms - _CLOCK_SLACK_MS, before_ms + _CLOCK_SLACK_MS)
     else:
-        pages = _keys_of_session(journal, session_id, limit)
-    found = []
-    async with aclosing(pages):
-        async for keys in pages:
-            for start in range(0, len(keys), _RECORDS_PER_READ):
-                part = keys[start : start + _RECORDS_PER_READ]
-                rows = await journal.find(part)
-                found += [
-                    shaping.settled(record)
-                    for record in (shaping.record_of(journal, rows[key]) for key in part if key in rows)
-                    if session_id in (None, record.session_id)
-                    and kind in (None, record.kind)
-                    and disposition in (None, record.disposition)
-                    and since_ms <= record.settled_ms < before_ms
-                ]
-                if len(found) >= limit:
-                    return found[:limit]
-    return found
+        blocks = finished.by_session(journal, session_id, 2 * limit)
+    found: list[Record] = []
+    commit_ms = None
+    async with aclosing(blocks):
+        async for block in blocks:
+            # A commit groups its records by kind, so a session's latest may be in any of its blocks.
+            if len(found) >= limit and (session_id is None or block.at_ms != commit_ms):
+                break
+            commit_ms = block.at_ms
+            found += [
+                record
+                for record in _records(journal, block)
+                if kind in (None, record.kind)
+                and disposition in (None, record.disposition)
+                and since_ms <= record.settled_ms < before_ms
+            ]
+            if session_id is not None:
+                found.sort(key=lambda record: record.sequence, reverse=True)
+            del found[limit:]
+    return list(map(shaping.settled, found))
 
 
-async def _keys_of_session(journal: Journal, session_id: str, first_page: int) -> AsyncGenerator[list[str], None]:
-    prefix = CommandKeys(journal.app, session_id).prefix
-    before, size = _FOR_EVER, max(first_page, 2)
-    while True:
-        rows = await views.keys_of_session(journal, prefix, before, size)
-        if len(rows) < size:
-            yield [row[0] for row in rows]
-            return
-        # Sessions that share a prefix can share a sequence, so the last one is left whole for the next page.
-        yield [key for key, sequence in rows if sequence > rows[-1][1]]
-        before, size = rows[-1][1] + 1, min(8 * size, 50_000)
+def _records(journal: Journal, block: Opened) -> list[Record]:
+    return [shaping.readable(journal, stored, f"a record in block {block.block}") for stored in block.records]
 
 
 async def search(journal: Journal, text: str, limit: int = 20) -> Found:
-    """Sessions whose id starts with `text`, and commands that have it as their id or their derived runtime id."""
+    """Sessions whose id starts with `text`, and commands that have it as their id or runtime id, open ones first."""
     if not text:
         return Found([], [], 0)
-    found = []
-    for kind in shaping.OPEN_STATUS:
-        unfinished = await sessions.listed(journal, kind, None, OPEN_SEARCHED, shaping.unfinished)
-        found += [view for view in unfinished if text in (view.command_id, view.runtime_command_id)]
-    keys = [text.lower()] if UUID_PATTERN.fullmatch(text) else []
-    searched, packed = 0, pack(text)
-    async with aclosing(views.newest_keys(journal, None, None, 0, _FOR_EVER)) as pages:
-        async for page in pages:
-            page = page[: COMMANDS_SEARCHED - searched]
-            searched += len(page)
-            heads = dict(map(tuple, await views.record_heads(journal, page)))
-            keys += [key for key in page if packed in heads.get(key, b"")]
-            if searched >= COMMANDS_SEARCHED:
-                break
-    for start in range(0, len(keys), _RECORDS_PER_READ):
+    runtime_id = text.lower() if UUID_PATTERN.fullmatch(text) else text
+    found: dict[tuple[str, str], CommandView] = {}
+
+    def consider(view: CommandView) -> None:
+        # A command that is settled during the search is met twice, and the later view stands.
+        if view.command_id == text or view.runtime_command_id == runtime_id:
+            found[view.session_id, view.command_id] = view
+
+    for session_id in await open_work.sessions_mentioning(journal, text, runtime_id):
         if len(found) < limit:
-            for key, row in (await journal.find(keys[start : start + _RECORDS_PER_READ])).items():
-                record = shaping.record_of(journal, row)
-                if record.command_id == text or key == text.lower():
-                    found.append(shaping.settled(record))
-    return Found(await views.sessions_starting(journal, text, limit), found[:limit], searched)
+            for item in await open_work.of_session(journal, session_id, list(shaping.OPEN_STATUS)):
+                consider(shaping.unfinished(item))
+    searched = 0
+    async with aclosing(finished.stretches(journal)) as stretches:
+        while len(found) < limit and (stretch := await anext(stretches, None)):
+            searched += stretch.commands
+            async with aclosing(finished.by_name(journal, stretch, text, runtime_id)) as blocks:
+                while len(found) < limit and (block := await anext(blocks, None)):
+                    for record in _records(journal, block):
+                        consider(shaping.settled(record))
+    return Found(await views.sessions_starting(journal, text, limit), list(found.values())[:limit], searched)
 
 
 async def timeline(journal: Journal, session_id: str, command_id: str) -> Timeline | None:
@@ -107,7 +99,7 @@ async def timeline(journal: Journal, session_id: str, command_id: str) -> Timeli
     moments = [] if isinstance(stored, Envelope) else list(_story(view, stored, events[:EVENTS_SHOWN]))
     epochs = {moment.epoch for moment in moments}
     rows = [] if partition is None else await views.fences(journal, partition, epochs)
-    fences = [Fence(row[0], row[1], row[2], row[3], bool(row[4])) for row in rows]
+    fences = [Fence(*row) for row in rows]
     leases = [
         Moment("lease", fence.holder, fence.epoch, fence.at_ms, note="after a crash" if fence.after_crash else "")
         for fence in fences
@@ -150,7 +142,7 @@ def _moment(event: dict[str, Any], epoch: int, at_ms: int, is_effect: bool) -> M
 def _story(view: CommandView, stored: Record | Attempt, events: list[Moment]) -> Iterator[Moment]:
     epoch = stored.attempt_epoch if isinstance(stored, Record) else stored.epoch
     if stored.prefix_sequence:
-        steps = (*stored.earlier, Step(stored.attempt_id, epoch, stored.started_ms, ""))
+        steps = (*stored.earlier, EarlierAttempt(stored.attempt_id, epoch, stored.started_ms, ""))
         yield Moment("prefix", stored.kind, steps[0].epoch, steps[0].started_ms, stored.prefix_sequence)
         for step in steps:
             yield Moment("attempt", step.attempt_id or "", step.epoch, step.started_ms)

@@ -1,6 +1,6 @@
-"""The app as a whole: who holds what, what is owed, and how fast commands are settled."""
+"""The app as a whole: who holds what, what is pending, and how fast commands are settled."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from onceward_contracts.records import ATTEMPT, DOUBT, HOLD, PARKED, RETRY, TIMER, UNREADABLE
@@ -10,7 +10,7 @@ from onceward_journal.store import Lease
 from .results import Bucket, Overview, PartitionView
 from .shaping import GATE
 
-OWED_KINDS = (ATTEMPT, RETRY, DOUBT, HOLD, PARKED, TIMER, UNREADABLE, "input", "turn", GATE)
+PENDING_KINDS = (ATTEMPT, RETRY, DOUBT, HOLD, PARKED, TIMER, UNREADABLE, "input", "turn", GATE)
 
 
 async def overview(journal: Journal, lag: Mapping[int, int] | None = None) -> Overview:
@@ -18,11 +18,8 @@ async def overview(journal: Journal, lag: Mapping[int, int] | None = None) -> Ov
     leases = await journal.leases()
     outbox = await views.outbox_counts(journal)
     requests = await views.request_counts(journal)
-    owed: dict[int, dict[str, int]] = defaultdict(dict)
-    totals: Counter[str] = Counter()
-    for kind, partition, count in await views.debt_counts(journal, OWED_KINDS):
-        owed[partition][kind] = count
-        totals[kind] += count
+    pending = await views.open_work.counts(journal, PENDING_KINDS)
+    totals = sum(pending.values(), Counter[str]())
     partitions = []
     for number in sorted({*leases, *(lag or ())}):
         lease = leases.get(number) or Lease(number, 0, None, 0)
@@ -36,7 +33,7 @@ async def overview(journal: Journal, lag: Mapping[int, int] | None = None) -> Ov
                 None if lag is None else lag.get(number),
                 outbox.get(number, 0),
                 requests.get(number, 0),
-                owed[number],
+                dict(sorted(pending.get(number, Counter()).items())),
             )
         )
     return Overview(
@@ -79,5 +76,5 @@ async def throughput(journal: Journal, seconds: int = 3600, steps: int = 60) -> 
     step_ms = max(1, seconds * 1000 // steps)
     last = await views.now_ms(journal) // step_ms
     edges = range((last - steps + 1) * step_ms, (last + 2) * step_ms, step_ms)
-    settled = await views.settled_by_step(journal, edges)
+    settled = await views.throughput.by_step(journal, edges)
     return [Bucket(from_ms, from_ms + step_ms, *step) for from_ms, step in zip(edges[:-1], settled, strict=True)]

@@ -79,7 +79,7 @@ class SessionView:
     sequence: int
     touched_ms: int
     state: dict[str, Any]
-    # Its debts, counted by kind.
+    # Its pending items, counted by kind.
     owed: dict[str, int]
     unfinished: list[CommandView]
     held: list[Held]
@@ -124,7 +124,7 @@ class Timeline:
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """Command ids have no index of their own, so `commands_searched` says how far back the search went."""
+    """`commands_searched` is how many settled commands the search covered: all, unless it reached its limit."""
 
     sessions: list[str]
     commands: list[CommandView]

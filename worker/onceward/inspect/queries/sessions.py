@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 from onceward_contracts import jsontext
 from onceward_contracts.records import DOUBT, HOLD, Attempt, Envelope, Record, unpack
-from onceward_contracts.session import Session
+from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import Journal, views
-from onceward_journal.views import DebtRow
+from onceward_journal.views import open_work
+from onceward_journal.views.open_work import PendingRow
 
 from . import shaping
 from .results import CommandView, Held, OpenGate, SessionView
@@ -29,7 +30,7 @@ async def locate(
         return found
     waiting = None
     after = ""
-    while not waiting and (page := await journal.parked(Session(session_id, 0), after, 5000, _PARKED_PAGE_BYTES)):
+    while not waiting and (page := await journal.parked(session_id.encode(), after, 5000, _PARKED_PAGE_BYTES)):
         after = page[-1][0]
         for _, envelope in page:
             record = jsontext.load(envelope.raw or b"{}")
@@ -42,15 +43,16 @@ async def locate(
 async def _begun(
     journal: Journal, session_id: str, command_id: str, key: str
 ) -> tuple[CommandView, Record | Attempt] | None:
-    # Debts first: a command moves from there to its record, and never back.
-    debts = await views.debts_of_session(journal, session_id, [*shaping.OPEN_STATUS, HOLD])
-    if row := (await journal.find([key])).get(key):
-        record = shaping.record_of(journal, row)
-        is_held = any((debt.kind, debt.key) == (HOLD, key) for debt in debts)
+    # Open work first: a command moves from there to its record, and never back.
+    items = await open_work.of_session(journal, session_id, [*shaping.OPEN_STATUS, HOLD])
+    index_keys = [index_key(stem, key) for stem in (await journal.stems([session_id])).values()]
+    for stored in (await journal.find(index_keys)).values():
+        record = shaping.readable(journal, stored, f"the record under {key}")
+        is_held = any((item.kind, item.key) == (HOLD, key) for item in items)
         return replace(shaping.settled(record), holds_session=is_held), record
-    for debt in debts:
-        if debt.kind != HOLD and debt.key in ("", key) and (attempt := unpack(debt.body, Attempt)).key == key:
-            return shaping.unfinished(debt), attempt
+    for item in items:
+        if item.kind != HOLD and item.key in ("", key) and (attempt := unpack(item.body, Attempt)).key == key:
+            return shaping.unfinished(item), attempt
     return None
 
 
@@ -62,7 +64,7 @@ async def command(journal: Journal, session_id: str, command_id: str) -> Command
 
 async def state(journal: Journal, session_id: str) -> dict[str, Any]:
     row = await views.session(journal, session_id)
-    stored: dict[str, Any] = jsontext.load(row[3]) if row and row[3] else {}
+    stored: dict[str, Any] = jsontext.load(row.state) if row and row.state else {}
     return stored
 
 
@@ -71,17 +73,17 @@ async def session(journal: Journal, session_id: str) -> SessionView | None:
     if row is None:
         return None
     partition, sequence, touched_ms, stored = row
-    debts = await views.debts_of_session(journal, session_id, [*shaping.OPEN_STATUS, HOLD, shaping.GATE])
+    items = await open_work.of_session(journal, session_id, [*shaping.OPEN_STATUS, HOLD, shaping.GATE])
     return SessionView(
         session_id,
         partition,
         sequence,
         touched_ms,
         jsontext.load(stored or b"{}"),
-        await views.debt_counts_of_session(journal, session_id),
-        [shaping.unfinished(debt) for debt in debts if debt.kind in shaping.OPEN_STATUS],
-        [shaping.held(debt) for debt in debts if debt.kind == HOLD],
-        [shaping.gate(debt) for debt in debts if debt.kind == shaping.GATE],
+        await open_work.counts_of_session(journal, session_id),
+        [shaping.unfinished(item) for item in items if item.kind in shaping.OPEN_STATUS],
+        [shaping.held(item) for item in items if item.kind == HOLD],
+        [shaping.gate(item) for item in items if item.kind == shaping.GATE],
     )
 
 
@@ -114,17 +116,17 @@ async def listed(
     kind: str,
     session_id: str | None,
     limit: int | None,
-    shape: Callable[[DebtRow], Shaped],
+    shape: Callable[[PendingRow], Shaped],
     wanted: Callable[[Shaped], bool] = lambda shaped: True,
 ) -> list[Shaped]:
     if session_id is not None:
-        debts = await views.debts_of_session(journal, session_id, [kind])
-        return [shaped for shaped in map(shape, debts) if wanted(shaped)][:limit]
+        items = await open_work.of_session(journal, session_id, [kind])
+        return [shaped for shaped in map(shape, items) if wanted(shaped)][:limit]
     found = []
-    rows = views.debts_of_kind(journal, kind, min(max(limit or _PAGE_ROWS, 50), _PAGE_ROWS))
+    rows = open_work.of_kind(journal, kind, min(max(limit or _PAGE_ROWS, 50), _PAGE_ROWS))
     async with aclosing(rows):
-        async for debt in rows:
-            if wanted(shaped := shape(debt)):
+        async for item in rows:
+            if wanted(shaped := shape(item)):
                 found.append(shaped)
                 if len(found) == limit:
                     break

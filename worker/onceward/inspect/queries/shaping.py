@@ -1,11 +1,11 @@
 """From stored records to the queries' results."""
 
 from onceward_contracts import jsontext
-from onceward_contracts.records import ATTEMPT, DOUBT, RETRY, Attempt, Hold, Record, UnreadableError, unpack
+from onceward_contracts.records import ATTEMPT, DOUBT, RETRY, Attempt, Hold, Record, unpack
 from onceward_contracts.wire import Headers
 from onceward_journal import Journal, JournalError
-from onceward_journal.driver import Row
-from onceward_journal.views import DebtRow
+from onceward_journal.blocks import Stored
+from onceward_journal.views.open_work import PendingRow
 
 from .results import CommandView, Held, OpenGate, Status
 
@@ -13,12 +13,10 @@ GATE = "gate"
 OPEN_STATUS: dict[str, Status] = {ATTEMPT: "running", RETRY: "retrying", DOUBT: "in_doubt"}
 
 
-def record_of(journal: Journal, row: Row) -> Record:
-    try:
-        return unpack(row[2], Record)
-    except UnreadableError:
-        reason = f"the record under {row[0]} cannot be read. Run `onceward verify`."
-        raise JournalError(journal.driver.address, reason) from None
+def readable(journal: Journal, stored: Stored, where: str) -> Record:
+    if not isinstance(stored, Record):
+        raise JournalError(journal.driver.address, f"{where} cannot be read. Run `onceward verify`.")
+    return stored
 
 
 def settled(record: Record) -> CommandView:
@@ -47,13 +45,13 @@ def settled(record: Record) -> CommandView:
     )
 
 
-def unfinished(debt: DebtRow) -> CommandView:
-    attempt = unpack(debt.body, Attempt)
+def unfinished(item: PendingRow) -> CommandView:
+    attempt = unpack(item.body, Attempt)
     return CommandView(
-        session_id=debt.session.decode(),
+        session_id=item.session_key.decode(),
         command_id=attempt.command_id,
         command_kind=attempt.kind,
-        status=OPEN_STATUS[debt.kind],
+        status=OPEN_STATUS[item.kind],
         error=attempt.error,
         runtime_command_id=attempt.runtime_id,
         effects=attempt.effects,
@@ -61,8 +59,8 @@ def unfinished(debt: DebtRow) -> CommandView:
         attempt_journal_epoch=attempt.epoch,
         prefix_sequence=attempt.prefix_sequence,
         started_ms=attempt.earlier[0].started_ms if attempt.earlier else attempt.started_ms,
-        due_ms=debt.due_ms or None,
-        holds_session=debt.holds,
+        due_ms=item.due_ms or None,
+        holds_session=item.holds,
         trace_id=_trace_id(attempt.envelope.trace),
     )
 
@@ -73,24 +71,24 @@ def parked(session_id: str, command_id: str, kind: str, trace: Headers) -> Comma
     )
 
 
-def held(debt: DebtRow) -> Held:
-    hold = unpack(debt.body, Hold)
+def held(item: PendingRow) -> Held:
+    hold = unpack(item.body, Hold)
     record = hold.record
-    return Held(record.session_id, record.command_id, record.kind, hold.error, hold.tries, debt.since_ms, debt.due_ms)
+    return Held(record.session_id, record.command_id, record.kind, hold.error, hold.tries, item.since_ms, item.due_ms)
 
 
-def gate(debt: DebtRow) -> OpenGate:
-    body = jsontext.load(debt.body)
+def gate(item: PendingRow) -> OpenGate:
+    body = jsontext.load(item.body)
     return OpenGate(
-        debt.session.decode(),
-        debt.key,
+        item.session_key.decode(),
+        item.key,
         body["name"],
         body["prompt"],
         body["actions"],
         body["turn_id"],
         body.get("data"),
-        debt.since_ms,
-        debt.due_ms or None,
+        item.since_ms,
+        item.due_ms or None,
     )
 
 

@@ -41,10 +41,10 @@ class Lag:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def read(self, floors: Mapping[int, int] | None = None) -> dict[int, int]:
-        """By partition. Records below a floor are never read, so they do not count."""
-        positions, floors = await self.positions(), floors or {}
-        return {each: max(0, min(at.lag, at.end - floors.get(each, 0))) for each, at in positions.items()}
+    async def read(self, start_offsets: Mapping[int, int] | None = None) -> dict[int, int]:
+        """By partition. Records below a start offset are never read, so they do not count."""
+        positions, start_offsets = await self.positions(), start_offsets or {}
+        return {each: max(0, min(at.lag, at.end - start_offsets.get(each, 0))) for each, at in positions.items()}
 
     async def positions(self) -> dict[int, Position]:
         try:

@@ -1,0 +1,1 @@
+"""Creates a journal, or brings one of format 1 up to format 2."""

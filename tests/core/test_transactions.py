@@ -1,0 +1,198 @@
+"""A `transaction` handler that Kafka feeds: its prefix commits with its effect."""
+
+import asyncio
+import secrets
+
+import asyncpg
+import pytest
+
+from onceward import App, Failure
+from onceward.errors import SetupError
+from onceward.testing import Harness
+from onceward_journal import JournalError
+from onceward_journal.postgres_transaction import PostgresTransaction
+
+
+@pytest.fixture
+async def table(postgres):
+    """A name, and a way to read its rows."""
+    name, connection = f"seats_{secrets.token_hex(5)}", await asyncpg.connect(postgres)
+    await connection.execute(f"CREATE TABLE {name} (id text UNIQUE DEFERRABLE INITIALLY DEFERRED)")
+
+    async def rows():
+        return sorted(id_ for (id_,) in await connection.fetch(f"SELECT id FROM {name}"))
+
+    yield name, rows
+    await connection.close()
+
+
+async def test_it_takes_four_round_trips_and_no_commit_before_them(postgres, table, monkeypatch):
+    app, (name, rows), trips = App("desk"), table, []
+    begin, commit = PostgresTransaction.begin, PostgresTransaction.commit
+
+    async def noting_begin(transaction, *options):
+        trips.append(-transaction.connection._protocol.queries_count)
+        await begin(transaction, *options)
+
+    async def noting_commit(transaction, writes):
+        await commit(transaction, writes)
+        trips[-1] += transaction.connection._protocol.queries_count
+
+    monkeypatch.setattr(PostgresTransaction, "begin", noting_begin)
+    monkeypatch.setattr(PostgresTransaction, "commit", noting_commit)
+
+    @app.command("book", effects="transaction")
+    async def book(ctx):
+        await ctx.db.execute(f"INSERT INTO {name} VALUES ($1)", ctx.command_id)
+        traces = "SELECT 1 FROM journal.pending UNION ALL SELECT 1 FROM journal.commits WHERE prefixes IS NOT NULL"
+        return len(await worker.journal.driver.query(traces))
+
+    async with Harness(app, journal=postgres) as worker:
+        assert [(await worker.call("s", "book", command_id=id_)).result for id_ in "abc"] == [0, 0, 0]
+    # The first also prepares its statements.
+    assert (trips[1:], await rows()) == ([4, 4], ["a", "b", "c"])
+
+
+async def test_a_crash_before_its_commit_leaves_nothing_and_it_runs_again(postgres, table):
+    app, (name, rows) = App("desk"), table
+
+    @app.command("book", effects="transaction")
+    async def book(ctx):
+        await ctx.db.execute(f"INSERT INTO {name} VALUES ($1)", ctx.command_id)
+
+    async with Harness(app, journal=postgres) as worker:
+        await worker.crash_after_effect("s", "book", command_id="c")
+        assert await rows() == []
+        await worker.restart()
+        assert (worker.answer("s", "c").disposition_kind, await rows()) == ("applied", ["c"])
+
+
+@pytest.mark.parametrize(
+    ("isolation", "first", "expected"),
+    [
+        (None, None, "read committed"),
+        ("read_committed", None, "read committed"),
+        ("repeatable_read", None, "repeatable read"),
+        ("serializable", None, "serializable"),
+        (None, "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "serializable"),
+        ("serializable", " set transaction isolation level repeatable read;\n", "repeatable read"),
+    ],
+)
+async def test_its_isolation_can_be_chosen(postgres, isolation, first, expected):
+    app = App("desk")
+
+    @app.command("look", effects="transaction", isolation=isolation, retries=0)
+    async def look(ctx, commits):
+        if first:
+            await ctx.db.execute(first)
+        if commits:
+            await ctx.db.execute("COMMIT")
+        return await ctx.db.fetchval("SHOW transaction_isolation")
+
+    async with Harness(app, journal=postgres) as worker:
+        assert [(await worker.call("s", "look", False)).result for _ in range(2)] == [expected] * 2
+        assert (await worker.call("s", "look", True)).disposition_kind == "refused"
+
+
+@pytest.mark.parametrize("copies", [False, True])
+async def test_setting_the_isolation_too_late_discards_nothing_silently(postgres, table, copies):
+    app, (name, rows) = App("desk"), table
+
+    @app.command("book", effects="transaction", retries=0)
+    async def book(ctx):
+        if copies:
+            await ctx.db.copy_records_to_table(name, records=[("early",)])
+        else:
+            await ctx.db.execute(f"INSERT INTO {name} VALUES ('early')")
+        await ctx.db.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+
+    async with Harness(app, journal=postgres) as worker:
+        assert ((await worker.call("s", "book")).disposition_kind, await rows()) == ("refused", [])
+
+
+@pytest.mark.parametrize("shares_a_rule", [True, False])
+async def test_serializable_handlers_conflict_only_over_their_own_data(postgres, table, shares_a_rule):
+    app, (name, rows), runs, all_have_looked = App("desk"), table, [], asyncio.Barrier(4)
+
+    @app.command("fan", effects="state")
+    async def fan(ctx):
+        for number in range(4):
+            ctx.send("book", session_id=str(number))
+
+    @app.command("book", effects="transaction", isolation="serializable", retries=0)
+    async def book(ctx):
+        runs.append(ctx.session_id)
+        is_taken = shares_a_rule and await ctx.db.fetchval(f"SELECT count(*) FROM {name}")
+        if ctx.attempt == 1:
+            await all_have_looked.wait()
+        if not is_taken:
+            await ctx.db.execute(f"INSERT INTO {name} VALUES ($1)", ctx.session_id)
+
+    async with Harness(app, journal=postgres) as worker:
+        await worker.call("s", "fan")
+        await worker.advance(60)
+        assert [answer.outcome for answer in worker.answers()] == ["succeeded"] * 5
+    assert (len(await rows()), len(runs) > 4) == ((1, True) if shares_a_rule else (4, False))
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"effects": "state", "isolation": "serializable"}, 'only for effects="transaction"'),
+        ({"effects": "transaction", "isolation": "repeatable read"}, "repeatable_read"),
+    ],
+)
+def test_a_wrong_isolation_is_named(options, complaint):
+    with pytest.raises(SetupError, match=complaint):
+        App("desk").command("book", **options)
+
+
+async def test_a_parked_command_whose_commit_fails_leaves_the_tail_once(postgres, table):
+    app, (name, rows) = App("desk"), table
+
+    @app.command("doubt")
+    async def doubt(ctx):
+        raise Failure("unknown", TimeoutError())
+
+    @app.command("book", effects="transaction")
+    async def book(ctx):
+        # The first attempt fails only at its commit.
+        for _ in range(2 if ctx.attempt == 1 else 1):
+            await ctx.db.execute(f"INSERT INTO {name} VALUES ($1)", ctx.command_id)
+
+    async with Harness(app, journal=postgres) as worker:
+        await worker.call("s", "doubt", command_id="d")
+        await worker.send("s", "book", command_id="c")
+        await worker.resolve("s", "d", "applied")
+        await worker.advance(10)
+        assert await worker.journal.driver.query("SELECT kind FROM journal.pending") == []
+        assert [answer.duplicate for answer in worker.answers() if answer.command_id == "c"] == [False]
+    assert await rows() == ["c"]
+
+
+@pytest.mark.parametrize("isolation", [None, "serializable"])
+async def test_a_journal_that_has_lost_its_commit_stops_the_worker(postgres, isolation):
+    app = App("desk")
+
+    @app.command("book", effects="transaction", isolation=isolation)
+    async def book(ctx):
+        pass
+
+    with pytest.raises(JournalError, match="lost commits"):
+        async with Harness(app, journal=postgres) as worker:
+            await worker.call("s", "book")
+            await worker.journal.driver.query("DELETE FROM journal.commits")
+            await worker.call("s", "book")
+            await worker.advance(2)
+
+
+@pytest.mark.parametrize("statement", ["SET TRANSACTION READ ONLY", "SET LOCAL transaction_read_only = on"])
+async def test_one_that_is_made_read_only_is_refused_for_that_reason(postgres, statement):
+    app = App("desk")
+
+    @app.command("look", effects="transaction", retries=0)
+    async def look(ctx):
+        await ctx.db.execute(statement)
+
+    async with Harness(app, journal=postgres) as worker:
+        assert "read-only" in (await worker.call("s", "look", timeout=10)).error["message"]

@@ -1,0 +1,78 @@
+"""Group commit: each transaction takes all that every partition has staged, and never waits on a clock."""
+
+import asyncio
+
+from onceward_journal.writes import Writes
+
+from ...runtime.signals import Signal
+from ..ownership import Life
+from ..ports import Ports
+from .writer import Commit, Writer
+
+# Below this many lanes, a second commit costs more than the overlap gains.
+SURPLUS_MIN = 24
+
+
+class Committer:
+    """One for each process. It has one transaction out at a time, and sends it again until the journal answers."""
+
+    def __init__(self, ports: Ports) -> None:
+        self._ports = ports
+        self._ready: list[Writer] = []
+        self._staged = Signal()
+
+    def add(self, writer: Writer) -> None:
+        self._ready.append(writer)
+        self._staged.fire()
+
+    async def run(self) -> None:
+        durable: list[Commit] = []
+        while True:
+            await self._even_out(durable)
+            if not self._ready:
+                _wake(durable)
+                await self._gather()
+            ready, self._ready = self._ready, []
+            sealed = {writer: writer.seal() for writer in ready if writer.ownership.life is not Life.LOST}
+            # Only now, so that the handlers run while the next commit is out.
+            _wake(durable)
+            durable = await self._commit(sealed)
+
+    async def _gather(self) -> None:
+        await self._staged.until(lambda: self._ready)
+        # One turn of the loop hands on the slots just freed, and in the next their prefixes are staged.
+        for _ in range(2):
+            await asyncio.sleep(0)
+
+    async def _even_out(self, durable: list[Commit]) -> None:
+        """Split the lanes that await their prefixes in two, so that one half runs while the other's commit is out."""
+        staged = sum(writer.staged.durable.waiting() for writer in self._ready if writer.staged is not None)
+        surplus = (sum(commit.durable.waiting() for commit in durable) - staged) // 2
+        if surplus >= SURPLUS_MIN:
+            for commit in durable:
+                count = min(surplus, commit.durable.waiting())
+                commit.durable.fire(count)
+                surplus -= count
+            # They run their handlers in one turn of the loop, and stage their next prefixes in another.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+
+    async def _commit(self, sealed: dict[Writer, tuple[Commit, Writes]]) -> list[Commit]:
+        ports = self._ports
+        began = ports.clock.monotonic()
+        lost = await ports.health.persist("committing", ports.journal.commit, [writes for _, writes in sealed.values()])
+        durable = []
+        for writer, (commit, writes) in sealed.items():
+            if commit.partition in lost:
+                writer.ownership.move_to(Life.LOST)
+            else:
+                writer.committed(commit, writes.commit)
+                durable.append(commit)
+        ports.observer.committed(durable, ports.clock.monotonic() - began)
+        return durable
+
+
+def _wake(durable: list[Commit]) -> None:
+    for commit in durable:
+        commit.durable.fire()
+    durable.clear()
