@@ -6,7 +6,7 @@ import asyncpg
 import orjson
 
 from onceward_contracts.batch import Batch
-from onceward_contracts.records import Attempt, Effects, Envelope
+from onceward_contracts.records import Attempt, Effects, Envelope, Origin
 from onceward_contracts.rules import admit, finish
 from onceward_contracts.rules.finish import Ending
 from onceward_contracts.rules.modes import MODES
@@ -39,7 +39,7 @@ class Filler:
     def begin(self, session: Session, command: Command, effects: Effects, at_ms: int) -> Attempt:
         members = {"session_id": session.id, "command_id": command.command_id, "command_kind": command.kind}
         self._offset += 1
-        source = {"partition": session.home, "offset": self._offset}
+        source = Origin(session.home, self._offset)
         envelope = Envelope(orjson.dumps(members | {"payload": command.payload}), None, source)
         key = CommandKeys(self._journal.app, session.id).of(command.command_id)
         session.sequence += 1

@@ -1,10 +1,10 @@
 """Looks at a journal's rows, and spoils them, behind the product's back."""
 
 from onceward_contracts.batch import Batch
+from onceward_contracts.blocks import body_of, records_in
 from onceward_contracts.records import DamagedRecord
 from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
-from onceward_journal.blocks import body_of, records_in
 from onceward_journal.writes import Writes
 
 

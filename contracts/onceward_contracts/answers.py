@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 import orjson
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, to_builtins
 
 from . import jsontext, wire
 from .invocation import Refuse
 from .limits import ERROR_BYTES_MAX
 from .problem import OncewardError, WireError
-from .records import Attempt, Envelope, Message, Outgoing, Record
+from .records import Attempt, Envelope, Message, Origin, Outgoing, Record
 from .session import Session
-from .wire import DispositionName, Outcome, Source
+from .wire import DispositionName, Outcome
 
 _dumps = jsontext.encode
 _encode = msgspec.json.Encoder().encode
@@ -35,10 +35,10 @@ class _Settled(Struct, gc=False, tag_field="type", tag="settled"):
     prefix_sequence: int | None
     result: Raw | None
     error: Raw | None
-    source: Source | None
+    source: Origin | None
 
 
-def settled(record: Record, source: Source | None, duplicate: bool) -> bytes:
+def settled(record: Record, source: Origin | None, duplicate: bool) -> bytes:
     result, error = record.result, record.error
     return _encode(
         _Settled(
@@ -87,7 +87,7 @@ def in_doubt(session: Session, attempt: Attempt, envelope: Envelope, duplicate: 
         "duplicate": duplicate,
         "prefix_sequence": attempt.prefix_sequence,
         "error": attempt.error and bounded(attempt.error),
-        "source": envelope.source,
+        "source": to_builtins(envelope.source),
     }
     return Message("settlements", session.key, _dumps(answer), envelope.trace)
 
@@ -101,7 +101,7 @@ def rejected(envelope: Envelope, error: WireError) -> list[Message]:
         "session_id": session_id,
         "command_id": command_id,
         "error": error,
-        "source": envelope.source,
+        "source": to_builtins(envelope.source),
     }
     key = session_id.encode() if session_id else (envelope.key or b"")[:256] or None
     return [Message("settlements", key, _dumps(answer), envelope.trace), dead_letter(envelope, error)]
@@ -113,7 +113,7 @@ def dead_letter(envelope: Envelope, error: WireError, outcome: Outcome | None = 
         (wire.TYPE_HEADER, b"rejected" if outcome is None else b"refused"),
         (wire.CODE_HEADER, error["code"].encode()),
         (wire.ERROR_HEADER, _dumps(error)),
-        (wire.SOURCE_HEADER, _dumps(envelope.source)),
+        (wire.SOURCE_HEADER, _encode(envelope.source)),
         *([(wire.OUTCOME_HEADER, outcome.encode())] if outcome else []),
         *envelope.trace,
     )
@@ -122,7 +122,7 @@ def dead_letter(envelope: Envelope, error: WireError, outcome: Outcome | None = 
 
 def forward(session_key: bytes, envelope: Envelope, home: int | None) -> Message:
     """The same command, on its way to where it is applied. Its answer names the first delivery."""
-    headers = ((wire.SOURCE_HEADER, _dumps(envelope.source)), *envelope.trace)
+    headers = ((wire.SOURCE_HEADER, _encode(envelope.source)), *envelope.trace)
     return Message("commands", session_key, envelope.raw, headers, home)
 
 

@@ -1,12 +1,12 @@
 """What each step of a command writes. All that is put in one batch commits together, or not at all."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from . import answers, jsontext
+from .blocks import Block
 from .problem import WireError
 from .records import (
     ATTEMPT,
@@ -83,9 +83,12 @@ class Batch:
     def __init__(self, partition: int, epoch: int) -> None:
         self.partition = partition
         self.epoch = epoch
-        # Finished commands by kind and disposition, and then by index key.
-        self.settled: defaultdict[tuple[str, str], dict[str, Record]] = defaultdict(dict)
+        self.blocks: list[Block] = []
+        # The newest of them for each kind and disposition.
+        self._filling: dict[tuple[str, str | None], Block] = {}
+        # The light ones, each with its session.
         self.prefixes: list[Prefix] = []
+        self.prefixed: list[Session] = []
         self.sequences: dict[bytes, int] = {}
         self.states: dict[bytes, bytes] = {}
         # `None` removes the item.
@@ -106,6 +109,12 @@ class Batch:
         # About how many bytes its commands have added to the journal, and to its messages.
         self.size = self.message_bytes = 0
         self.is_sealed = False
+
+    def seal(self) -> None:
+        """Nothing may be added to it after this."""
+        self.is_sealed = True
+        for block in self._filling.values():
+            block.close()
 
     def involves(self, session: Session) -> bool:
         return session.key in self.sequences or session.key in self.mentioned
@@ -146,6 +155,7 @@ class Batch:
             self.save(session)
         else:
             self.prefixes.append(prefix)
+            self.prefixed.append(session)
 
     def wait_to_retry(self, session: Session, attempt: Attempt, due_ms: int) -> None:
         self._end_attempt(session, attempt.key)
@@ -163,20 +173,26 @@ class Batch:
         self.remove(session, ATTEMPT, "")
         self.remove(session, RETRY, key)
 
-    def settle(self, session: Session, index_key: str, key: str, record: Record, state: bytes | None) -> None:
+    def settle(self, session: Session, index_key: str, key: str, record: Record, state: bytes | None) -> Block:
         """Give the one disposition its place in the sequence, end the command's attempts, and answer."""
         session.sequence = record.sequence = session.sequence + 1
-        self.settled[record.kind, record.disposition or ""][index_key] = record
         session.prefix = None
         if session.pending:
             self._end_attempt(session, key)
             self.remove(session, DOUBT, key)
         self.save(session, state)
-        self.size += len(record.raw or b"") + len(record.result or b"")
         if record.source is not None:
             answer = answers.settled(record, record.source, False)
             self.message_bytes += len(answer)
             self.messages.append(Message("settlements", session.key, answer, record.trace))
+        block = self._filling.get((record.kind, record.disposition))
+        if block is None or block.body:
+            block = self._filling[record.kind, record.disposition] = Block(record.kind, record.disposition or "")
+            self.blocks.append(block)
+        size = len(record.raw or b"") + len(record.result or b"")
+        self.size += size
+        block.add(index_key, record, size)
+        return block
 
     def hold(self, session: Session, hold: Hold, due_ms: int | None) -> None:
         self.add(session, Pending(HOLD, hold.attempt.key, pack(hold), due_ms, True, hold.record.settled_ms))

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from .problem import WireError
-from .wire import DispositionName, Headers, Outcome, Source
+from .wire import DispositionName, Headers, Outcome
 
 Effects = Literal["at_most_once", "idempotent", "transaction", "state"]
 Isolation = Literal["read_committed", "repeatable_read", "serializable"]
@@ -28,12 +28,20 @@ UNREADABLE = "unreadable"  # any of the others, set aside since its body is dama
 MEMORY = "memory"  # an extension's own state: never due, and erased with the session's
 
 
+class Origin(Struct, gc=False, frozen=True, omit_defaults=True):
+    """Where a delivery stood: an answer's `source`. It is stored as a map."""
+
+    partition: int
+    offset: int
+    topic: str | None = None
+
+
 class Envelope(Struct, array_like=True, gc=False):
     """A delivery's own bytes, with where it came from. A direct call has no source."""
 
     raw: bytes | None
     key: bytes | None = None
-    source: Source | None = None
+    source: Origin | None = None
     trace: Headers = ()
     # What its payload's `default_factory` fields drew when it was first read.
     drawn: bytes | None = None
@@ -125,7 +133,7 @@ class Record(Struct, array_like=True, gc=False):
     trace: Headers
     raw: bytes | None
     # Of the delivery that its answer names. A direct call has none, and no answer.
-    source: Source | None = None
+    source: Origin | None = None
 
 
 class DamagedRecord(Struct, array_like=True, gc=False):

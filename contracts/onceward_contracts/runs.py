@@ -11,8 +11,8 @@ from . import digits, jsontext
 from .limits import HEADER_BYTES_MAX, ID_BYTES_MAX, RECORD_BYTES_MAX
 from .members import BUILT_IN_KINDS
 from .problem import OncewardError
-from .records import Envelope
-from .wire import SOURCE_HEADER, TRACE_HEADERS, Command, Source, decode_command
+from .records import Envelope, Origin
+from .wire import SOURCE_HEADER, TRACE_HEADERS, Command, decode_command
 
 # In characters, which take up to four bytes each. A longer id is measured singly.
 _ShortId = Annotated[str, Meta(min_length=1, max_length=ID_BYTES_MAX // 4)]
@@ -35,7 +35,7 @@ class _Plain(Command, forbid_unknown_fields=True, rename={"kind": "command_kind"
 
 
 _decode_plain = msgspec.json.Decoder(_Plain, float_hook=digits.exact_float).decode
-_read_source = msgspec.json.Decoder(Source).decode
+_read_source = msgspec.json.Decoder(Origin).decode
 _kind_of, _payload_of = attrgetter("kind"), attrgetter("payload")
 _NOT_PLAIN = (msgspec.MsgspecError, OncewardError, ValueError, TypeError, RecursionError)
 
@@ -74,6 +74,6 @@ def read_headers(headers: Iterable[tuple[str, bytes | None]], envelope: Envelope
                 source = _read_source(value)
             except (ValueError, RecursionError):
                 continue
-            if 0 <= source["partition"] < 2**31 and 0 <= source["offset"] < 2**63:
+            if 0 <= source.partition < 2**31 and 0 <= source.offset < 2**63:
                 envelope.source = source
     envelope.trace = tuple(trace.items())

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import NamedTuple
 
-from .blocks import IDS_PER_PARTITION
+from onceward_contracts.blocks import IDS_PER_PARTITION
+
 from .statements import statements
 from .store import Journal
 from .views.open_work import PendingRow, pending_rows

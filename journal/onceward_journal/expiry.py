@@ -5,11 +5,11 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from onceward_contracts.batch import Expired, Place
+from onceward_contracts.blocks import IDS_PER_PARTITION, SLOTS, Stored, records_in
 from onceward_contracts.records import Record
 from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 
-from .blocks import IDS_PER_PARTITION, SLOTS, Stored, records_in
 from .statements import statements
 from .store import Journal
 

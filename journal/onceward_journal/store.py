@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from onceward_contracts import answers
+from onceward_contracts.blocks import IDS_PER_PARTITION, Stored, records_in
 from onceward_contracts.records import (
     Envelope,
     Message,
@@ -19,7 +20,6 @@ from onceward_contracts.records import (
 )
 from onceward_contracts.session import Session, index_stem
 
-from .blocks import IDS_PER_PARTITION, Stored, records_in
 from .driver import Driver, Obstacle, Row, Wanted, among
 from .errors import JournalError
 from .statements import statements

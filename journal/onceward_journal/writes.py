@@ -1,12 +1,12 @@
 """From a batch to the rows of a commit."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 from onceward_contracts.batch import Batch, EventRow, HistoryRow, ItemKey, Place
+from onceward_contracts.blocks import Block
 from onceward_contracts.records import pack
-
-from .blocks import Block, blocks_of
 
 
 class CommitKey(NamedTuple):
@@ -32,11 +32,30 @@ class CommitRow(NamedTuple):
         return CommitKey(self.partition, self.epoch, self.number)
 
 
+class BlockRow(NamedTuple):
+    id: int
+    kind: str
+    disposition: str
+    records: int
+    names: bytes
+    body: bytes
+    # The index key of each slot, between spaces.
+    keys: str
+
+    @classmethod
+    def of(cls, id_: int, block: Block) -> "BlockRow":
+        return cls(id_, block.kind, block.disposition, len(block.keys), block.names, block.body, " ".join(block.keys))
+
+
 class SessionRow(NamedTuple):
     session_key: bytes
     sequence: int
     # `None` leaves it as it is.
     state: bytes | None
+
+
+# The class's own constructor is written in Python, and a commit can have a session for each command.
+_session_row = partial(tuple.__new__, SessionRow)
 
 
 class ItemRow(NamedTuple):
@@ -72,7 +91,7 @@ class Writes(NamedTuple):
     commits: list[CommitRow]
     # Earlier commits that must be there. If one is not, the journal has lost it.
     needed: list[CommitKey]
-    blocks: list[Block]
+    blocks: list[BlockRow]
     sessions: list[SessionRow]
     added: list[ItemRow]
     removed: list[ItemKey]
@@ -96,10 +115,9 @@ class Writes(NamedTuple):
         needed: Sequence[CommitKey] = (),
         spent: Sequence[CommitKey] = (),
     ) -> "Writes":
-        """Seals the batch: nothing may be added to it after this."""
-        batch.is_sealed = True
-        partition, states, expired = batch.partition, batch.states, batch.expired
-        blocks = list(blocks_of(batch.settled, first_block))
+        batch.seal()
+        partition, sequences, expired = batch.partition, batch.sequences, batch.expired
+        blocks = [BlockRow.of(id_, block) for id_, block in enumerate(batch.blocks, first_block)]
         commit = CommitRow(
             partition,
             batch.epoch,
@@ -115,7 +133,7 @@ class Writes(NamedTuple):
             [commit],
             list(needed),
             blocks,
-            [SessionRow(key, sequence, states.get(key)) for key, sequence in batch.sequences.items()],
+            list(map(_session_row, zip(sequences, sequences.values(), map(batch.states.get, sequences), strict=True))),
             [
                 ItemRow(*key, partition, item.body, item.due_ms, item.holds, item.since_ms)
                 for key, item in batch.pending.items()

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onceward_contracts import OncewardError, UnencodableError, answers, jsontext, limits
-from onceward_contracts.records import Envelope
+from onceward_contracts.records import Envelope, Origin
 from onceward_contracts.wire import COMMAND_MEMBERS, CommandKeys, decode_command
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -34,7 +34,7 @@ def code_of(raw):
     try:
         decode_command(raw)
     except OncewardError as error:
-        answer, letter = answers.rejected(Envelope(raw, b"key", {"partition": 0, "offset": 1}), error.to_wire())
+        answer, letter = answers.rejected(Envelope(raw, b"key", Origin(0, 1)), error.to_wire())
         assert orjson.loads(answer.value)["error"]["code"] == error.code
         assert len(answer.value) < 2 * limits.ERROR_BYTES_MAX
         assert letter.value == raw

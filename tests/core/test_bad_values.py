@@ -16,7 +16,7 @@ from onceward.errors import BrokerUnavailableError
 from onceward.testing import Harness
 from onceward_contracts.limits import ERROR_BYTES_MAX
 from onceward_contracts.problem import OncewardError
-from onceward_contracts.records import Envelope
+from onceward_contracts.records import Envelope, Origin
 from onceward_contracts.runs import read_headers
 from onceward_contracts.wire import SOURCE_HEADER
 from onceward_journal import Journal
@@ -172,9 +172,9 @@ async def test_whatever_a_validator_raises_rejects_the_delivery(error):
 
 @pytest.mark.parametrize("value", [b'{"a":' + b"[" * 1015, b'{"partition":"0"}', b"\xff"], ids=["deep", "type", "byte"])
 def test_an_unreadable_source_header_is_passed_over(value):
-    envelope = Envelope(b"{}", None, {"partition": 1, "offset": 2})
+    envelope = Envelope(b"{}", None, Origin(1, 2))
     read_headers([(SOURCE_HEADER, value)], envelope)
-    assert envelope.source == {"partition": 1, "offset": 2}
+    assert envelope.source == Origin(1, 2)
 
 
 @pytest.mark.parametrize("sessions", [1, 60])

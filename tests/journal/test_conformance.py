@@ -9,13 +9,13 @@ import pytest
 
 from onceward.runtime.health import Health
 from onceward_contracts.batch import Batch, Expired
-from onceward_contracts.records import ATTEMPT, TIMER, DamagedRecord, Envelope, Message, Pending, Request
+from onceward_contracts.blocks import IDS_PER_PARTITION
+from onceward_contracts.records import ATTEMPT, TIMER, DamagedRecord, Envelope, Message, Origin, Pending, Request
 from onceward_contracts.rules import admit, finish
 from onceward_contracts.rules.modes import MODES
 from onceward_contracts.session import Changes, index_key
 from onceward_contracts.wire import Command, CommandKeys
 from onceward_journal import JournalError, expiry, open_journal
-from onceward_journal.blocks import IDS_PER_PARTITION
 from onceward_journal.driver import Wanted
 from onceward_journal.store import Due
 from onceward_journal.writes import CommitKey, Writes
@@ -48,7 +48,7 @@ class Holder:
 
     def begin(self, session, command_id, raw=b"{}"):
         session.sequence += 1
-        command, envelope = Command(session.id, command_id, "kind"), Envelope(raw, None, {"partition": 0, "offset": 1})
+        command, envelope = Command(session.id, command_id, "kind"), Envelope(raw, None, Origin(0, 1))
         key, mode = self.key_of(session, command_id), MODES["at_most_once"]
         return admit.first_attempt(command, envelope, key, mode, False, self.grant.epoch, session.sequence, 0)
 
@@ -244,7 +244,7 @@ async def test_a_successor_finds_what_is_not_published(journal):
     it.settle(session, "published")
     await it.commit()
     it.settle(session, "a", disposition="no_op")
-    it.batch.reject(session, Envelope(b"?", None, {"partition": 0, "offset": 2}), {"code": "NO", "message": ""})
+    it.batch.reject(session, Envelope(b"?", None, Origin(0, 2)), {"code": "NO", "message": ""})
     it.settle(session, "b")
     it.settle(session, "c", disposition="no_op")
     it.batch.publish(None, event)

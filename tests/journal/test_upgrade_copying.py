@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from onceward.inspect.verify import verify
+from onceward_contracts.blocks import IDS_PER_PARTITION, records_in
 from onceward_contracts.records import DamagedRecord, Message, pack
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import JournalError, expiry
-from onceward_journal.blocks import IDS_PER_PARTITION, records_in
 from onceward_journal.driver import Wanted
 from onceward_journal.upgrade import reading
 from tests.journal.format_1 import ADD_TALLY, AT_MS, found_by_repeats, packed

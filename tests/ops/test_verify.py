@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from onceward.inspect import verify as verifier
 from onceward.inspect.verify import index, trails
 from onceward.inspect.verify import report as reporting
+from onceward_contracts.blocks import IDS_PER_PARTITION, blocks_of, body_of, records_in
 from onceward_contracts.records import Attempt, Prefix, pack, unpack
 from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import audit
-from onceward_journal.blocks import IDS_PER_PARTITION, blocks_of, body_of, records_in
 from onceward_journal.views import open_work
+from onceward_journal.writes import BlockRow
 from tests.ops.site import ODD_ID, is_inert
 
 TABLES = ("blocks", "keys", "commits", "events", "fences", "pending", "sessions", "meta")
@@ -57,8 +58,8 @@ def write(site, partition, records):
 
     async def run(journal):
         for key, record in records.items():
-            settled = {(record.kind, record.disposition): {key: record}}
-            (block,) = blocks_of(settled, await journal.next_block(partition))
+            (filled,) = blocks_of(record.kind, record.disposition, {key: record})
+            block = BlockRow.of(await journal.next_block(partition), filled)
             await journal.driver.query("INSERT INTO journal.blocks VALUES ($1, 0, $2, $3, $4, $5, $6)", *block[:-1])
             await journal.driver.query("INSERT INTO journal.keys VALUES ($1, $2)", key, block.id * 64)
 

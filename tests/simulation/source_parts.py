@@ -86,7 +86,7 @@ class Membership(Connection):
         try:
             while True:
                 with suppress(BrokerUnavailableError):
-                    await (self.link.carry(self._heartbeat) if self._following else self.join(member))
+                    await (self.link.carry(self._heartbeat) if self._following else self.join(member, None))
                 await asyncio.sleep(HEARTBEAT_SECONDS)
         finally:
             await self.leave()

@@ -11,7 +11,7 @@ from onceward.core import invoke
 from onceward.core.executor.attempts import Attempts
 from onceward.core.partition.intake import Intake
 from onceward.core.writer import Writer
-from onceward.core.writer.outbox import Outbox
+from onceward.core.writer.outbox import Outbox, _Standing
 from onceward.turns import Turn
 from onceward_contracts import answers
 from onceward_contracts.batch import Batch
@@ -42,12 +42,9 @@ def remove_the_fence(monkeypatch):
 
 
 def remove_the_prefix_barrier(monkeypatch):
-    async def write_prefix(attempts, lane, delivery, attempt, as_item):
-        commit = lane.writer.staging()
-        lane.consume(commit, delivery)
-        commit.prefix(lane.session, attempt, True)
-
-    monkeypatch.setattr(Attempts, "write_prefix", write_prefix)
+    begin = Attempts.begin
+    monkeypatch.setattr(admit, "prefix_for", lambda *facts: "item")
+    monkeypatch.setattr(Attempts, "begin", lambda *facts: (begin(*facts)[0], None))
 
 
 def remove_the_takeover_of_prefixes(monkeypatch):
@@ -55,10 +52,7 @@ def remove_the_takeover_of_prefixes(monkeypatch):
 
 
 def delete_a_commit_with_open_prefixes(monkeypatch):
-    committed = Outbox.committed
-    monkeypatch.setattr(
-        Outbox, "committed", lambda it, row, batch, started, spans: committed(it, row, batch, (), spans)
-    )
+    monkeypatch.setattr(_Standing, "are_open", lambda row: iter(()))
 
 
 def raise_the_watermark_early(monkeypatch):

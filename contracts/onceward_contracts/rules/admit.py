@@ -133,8 +133,8 @@ def pin_has_lapsed(command: Command, envelope: Envelope, home: int, epoch: int) 
     if pin is None:
         return False
     # Each partition counts its own epochs, so a pin made for another one means nothing here.
-    if source is not None and (source["partition"] != home or "topic" in source):
-        raise AwayFromHomeError(command.command_id, source["partition"], home, epoch)
+    if source is not None and (source.partition != home or source.topic is not None):
+        raise AwayFromHomeError(command.command_id, source.partition, home, epoch)
     # A direct caller can admit the command again, so it is told and nothing is written.
     if pin > epoch or (pin < epoch and source is None):
         raise StaleLeaseEpochError(command.command_id, pin, epoch)

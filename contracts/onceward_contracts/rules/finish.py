@@ -15,7 +15,7 @@ from ..endings import (
 )
 from ..invocation import FailureKind, Refuse, Retry, classify_failure, holds_failure, outermost_failure
 from ..problem import WireError
-from ..records import Attempt, Basis, Envelope, Record
+from ..records import Attempt, Basis, Effects, Envelope, Record
 from ..session import Changes
 from ..wire import Command, DispositionName, Outcome
 from .modes import MODES
@@ -141,23 +141,24 @@ def record_of(session_id: str, attempt: Attempt, ending: Ending, epoch: int, now
     )
 
 
-def plain_record(
+def bare_record(
     command: Command,
     envelope: Envelope,
     key: str,
+    effects: Effects,
     result: bytes | None,
     epoch: int,
     sequence: int,
     started_ms: int,
     now_ms: int,
 ) -> Record:
-    """What `first_attempt` and `record_of` come to for an unpinned `state` command from Kafka that is applied."""
+    """What `first_attempt` and `record_of` come to for an unpinned command from Kafka that is applied."""
     return Record(
         command.session_id,
         command.command_id,
         command.runtime_id or key,
         command.kind,
-        "state",
+        effects,
         command.attempt_id or f"{epoch}.{sequence}",
         epoch,
         epoch,

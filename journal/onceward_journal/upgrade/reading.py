@@ -8,10 +8,10 @@ from typing import NamedTuple
 import orjson
 from msgspec import Struct
 
+from onceward_contracts.blocks import Stored
 from onceward_contracts.records import DamagedRecord, Record, UnreadableError, unpack
 from onceward_contracts.wire import CommandKeys
 
-from ..blocks import Stored
 from ..driver import Exclusive
 from .sql import in_dialect
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import orjson
 
+from onceward_contracts.blocks import IDS_PER_PARTITION, SLOTS, Stored, blocks_of, body_of, names_of
 from onceward_contracts.records import Record
 from onceward_contracts.session import index_key, index_stem
 
-from ..blocks import IDS_PER_PARTITION, SLOTS, Stored, blocks_of, body_of, names_of
 from ..driver import Exclusive, among
 from .reading import Finished
 from .sql import SQL, in_dialect
@@ -130,9 +130,9 @@ async def _write_groups(database: Exclusive, groups: Mapping[_Label, _Group]) ->
         next_id, last_ms = ends[partition]
         # Retention takes a partition's blocks in order of id, so their times must not fall.
         at_ms = max(group.at_ms, last_ms)
-        for block in blocks_of({(kind, disposition): group.records}, next_id) if group.records else ():
-            rows.append(_BlockRow(block.id, at_ms, kind, disposition, block.records, block.names, block.body))
-            places.update((key, place) for place, key in enumerate(block.keys.split(), block.id * SLOTS))
+        for block in blocks_of(kind, disposition, group.records):
+            rows.append(_BlockRow(next_id, at_ms, kind, disposition, len(block.keys), block.names, block.body))
+            places.update((key, place) for place, key in enumerate(block.keys, next_id * SLOTS))
             next_id += 1
         # Retention keeps a block that holds a damaged record, so each has one to itself.
         for key, record in group.damaged.items():

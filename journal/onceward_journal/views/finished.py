@@ -5,7 +5,8 @@ from contextlib import aclosing
 from itertools import groupby
 from typing import NamedTuple
 
-from ..blocks import SLOTS, Stored, names_of, records_in
+from onceward_contracts.blocks import SLOTS, Stored, names_of, records_in
+
 from ..statements import statements
 from ..store import Journal
 from .dialect import with_position

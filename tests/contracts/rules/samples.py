@@ -3,14 +3,14 @@
 import orjson
 from msgspec.structs import replace
 
-from onceward_contracts.records import Envelope, Pending, pack
+from onceward_contracts.records import Envelope, Origin, Pending, pack
 from onceward_contracts.rules import admit, finish
 from onceward_contracts.rules.modes import MODES
 from onceward_contracts.session import Session
 from onceward_contracts.wire import CommandKeys, decode_command
 
 EPOCH = 5
-SOURCE = {"partition": 0, "offset": 7}
+SOURCE = Origin(0, 7)
 KEY = CommandKeys("app", "s").of("c")
 
 

@@ -1,6 +1,7 @@
 """What becomes of a delivery before any handler runs."""
 
 import pytest
+from msgspec.structs import replace
 
 from onceward_contracts.errors import (
     AwayFromHomeError,
@@ -57,8 +58,8 @@ def test_by_journal(items, found, members, may_pass, expected):
         (EPOCH - 1, SOURCE, True),
         (EPOCH + 1, SOURCE, StaleLeaseEpochError),
         (EPOCH - 1, None, StaleLeaseEpochError),
-        (EPOCH, SOURCE | {"partition": 1}, AwayFromHomeError),
-        (EPOCH, SOURCE | {"topic": "theirs"}, AwayFromHomeError),
+        (EPOCH, replace(SOURCE, partition=1), AwayFromHomeError),
+        (EPOCH, replace(SOURCE, topic="theirs"), AwayFromHomeError),
     ],
 )
 def test_pin_has_lapsed(pin, source, expected):

@@ -111,9 +111,10 @@ def test_record_of(fields, disposition, epoch, expected):
 
 
 @pytest.mark.parametrize("members", [{}, {"attempt_id": "mine"}, {"runtime_command_id": str(uuid.UUID(int=7))}])
-def test_a_plain_record_is_the_one_that_the_long_way_gives(members):
+@pytest.mark.parametrize("effects", ["state", "at_most_once", "idempotent"])
+def test_a_bare_record_is_the_one_that_the_long_way_gives(effects, members):
     command, envelope = delivery(**members)
     envelope.trace = (("traceparent", b"00"),)
-    first = admit.first_attempt(command, envelope, KEY, MODES["state"], False, EPOCH, 9, 100)
+    first = admit.first_attempt(command, envelope, KEY, MODES[effects], False, EPOCH, 9, 100)
     expected = finish.record_of("s", first, Ending("applied", "succeeded", b"7"), EPOCH, 200)
-    assert finish.plain_record(command, envelope, KEY, b"7", EPOCH, 9, 100, 200) == expected
+    assert finish.bare_record(command, envelope, KEY, effects, b"7", EPOCH, 9, 100, 200) == expected

@@ -228,7 +228,7 @@ class Client:
             except BrokerUnavailableError:
                 partition, offset = await tenacity.AsyncRetrying(**_SEND_RETRIES)(link.producer.send, message)
             source: Source = {"partition": partition, "offset": offset}
-            span.set_attributes(spans.place(source))
+            span.set_attributes(spans.place(partition, offset))
             return source
 
 

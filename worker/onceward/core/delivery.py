@@ -3,12 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
 
+from onceward_contracts.blocks import Block, Stored
 from onceward_contracts.records import Envelope
 from onceward_contracts.wire import Command
-from onceward_journal.blocks import Stored
 
 from .ports import Result, Span
 
@@ -23,6 +24,8 @@ class Delivery(Struct, gc=False):
     # Both are set once its session is loaded.
     key: str = ""
     index_key: str = ""
+    # What its handler is given, once it is admitted.
+    argument: Any = None
     parked_as: str | None = None
     is_sampled: bool = False
     span: Span | None = None
@@ -41,9 +44,14 @@ class DedupeEntries:
     """
 
     def __init__(self) -> None:
-        self.records: dict[str, Stored | None] = {}
+        # A new record is kept in its block.
+        self.records: dict[str, Stored | Block | None] = {}
         # How many deliveries beyond the first share an entry.
         self._sharers: Counter[str] = Counter()
+
+    def record(self, index_key: str) -> Stored | None:
+        found = self.records[index_key]
+        return found.record(index_key) if isinstance(found, Block) else found
 
     def enter(self, index_keys: Iterable[str]) -> list[str]:
         """Count a delivery for each key. Returns the keys that had no entry."""

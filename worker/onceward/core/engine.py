@@ -9,16 +9,20 @@ from onceward_journal.store import Grant
 
 from ..errors import SetupError
 from ..runtime.health import Health
+from ..runtime.signals import within
 from ..runtime.slots import Slots
 from ..runtime.tasks import Tasks
 from .executor import Extension
 from .handlers import Handler
 from .partition import OwnedPartition, Shared
-from .partition.intake import RECORDS_AHEAD
+from .partition.intake import RECORDS_AHEAD, RECORDS_PER_RUN
 from .ports import Broker, Clock, Observer, Ports, Tuning
 from .sessions import Loader
 from .throttle import Limits
 from .writer import Committer, Publisher
+
+# Retries alone can keep every slot busy, and new commands must still get their turn.
+PACING_SECONDS_MAX = 0.2
 
 
 @dataclass(slots=True)
@@ -78,8 +82,19 @@ class Engine:
         self.ports.observer.lease_taken(grant.partition)
         return owned
 
+    async def until_records_are_wanted(self) -> None:
+        """Wait while commands that were decoded now would only queue behind others, and leave the CPU's cache."""
+        if not self._could_run_more():
+            await within(PACING_SECONDS_MAX, self.shared.committer.moved.until(self._could_run_more))
+        await self.shared.ahead.until_free(RECORDS_PER_RUN)
+
+    def _could_run_more(self) -> bool:
+        """Slots that wait for prefixes come back soon. Those that slow handlers hold must delay no other kind."""
+        outside = self.shared.limits.outside
+        return outside.waiting() <= outside.size // 4 or self.shared.committer.waiting() <= outside.size // 2
+
     def _is_behind(self) -> bool:
-        return not all(owned.intake.has_room() for owned in self.partitions.values())
+        return sum(owned.intake.unanswered() for owned in self.partitions.values()) >= RECORDS_PER_RUN
 
     def _lose_all(self) -> None:
         for owned in self.partitions.values():

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from onceward_contracts.records import Pending
 from onceward_contracts.session import Changes, Session
@@ -13,6 +13,13 @@ from onceward_contracts.wire import CommandKeys, Headers
 from .delivery import Delivery
 from .ports import Result
 from .writer import Commit, Writer
+
+
+class Work(Protocol):
+    """A task, or what stands for one that is yet to be made."""
+
+    def cancel(self) -> object: ...
+
 
 Job = Callable[["Lane"], Awaitable[None]]
 
@@ -33,7 +40,6 @@ class Lane:
         "needs_check",
         "queue",
         "session",
-        "streak_ends",
         "task",
         "unparked",
         "unparked_to",
@@ -57,13 +63,12 @@ class Lane:
         self.is_woken = self.needs_check = bool(session.pending)
         # The runner has it, in `task` or waiting for one.
         self.is_busy = False
-        self.task: asyncio.Task[Any] | None = None
+        self.task: Work | None = None
         # It has begun nothing, so a drain need not wait for it.
         self.is_unstarted = False
         self.background: tuple[asyncio.Task[None], ...] = ()
         self.in_own_transaction = False
         self.used_at = now
-        self.streak_ends = 0.0
         # What an extension has running for the session.
         self.extension: Any = None
 

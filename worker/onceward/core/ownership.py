@@ -27,20 +27,20 @@ class Life(IntEnum):
     LOST = 5
 
 
-_SERVING, _DRAINING = Life.SERVING, Life.DRAINING
-
-
 class Ownership:
     """It owns the partition's life, the lease's validity, and the tasks that feed the lanes. Nothing here blocks."""
 
     def __init__(self, ports: Ports, grant: Grant, valid_until: float) -> None:
         self._ports = ports
+        self._monotonic = ports.clock.monotonic
         self.partition = grant.partition
         self.epoch = grant.epoch
         # Deaths of earlier holders that may have had their cause here.
         self.crashes = grant.crashes
         self.valid_until = valid_until
         self.life = Life.OPENING
+        # Both follow from the life.
+        self.is_open = self.takes_writes = True
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # Fired when the life moves on, a commit is durable, messages are published, or the last lane goes idle.
         self.changed = Signal()
@@ -48,18 +48,11 @@ class Ownership:
         self._renewed = Signal()
         self._services: dict[asyncio.Task[Any], None] = {}
 
-    @property
-    def is_open(self) -> bool:
-        return self.life <= _SERVING
-
-    @property
-    def takes_writes(self) -> bool:
-        return self.life <= _DRAINING
-
     def move_to(self, life: Life) -> None:
         """Passes through each stage on the way. It never moves back."""
         while self.life < life:
             self.life = Life(self.life + 1)
+            self.is_open, self.takes_writes = self.life <= Life.SERVING, self.life <= Life.DRAINING
             if self.life is Life.DRAINING:
                 for task in self._services:
                     task.cancel()
@@ -84,7 +77,7 @@ class Ownership:
         self._renewed.fire()
 
     def is_valid(self) -> bool:
-        return self._ports.clock.monotonic() < self.valid_until
+        return self._monotonic() < self.valid_until
 
     async def until_valid(self) -> None:
         await self._renewed.until(self.is_valid)

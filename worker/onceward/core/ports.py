@@ -1,7 +1,7 @@
 """What the core needs from the world around it."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -63,7 +63,8 @@ class Broker(Protocol):
     async def announcements(self) -> Sequence[Announcement]:
         """At first all that the leases topic holds. After that, wait a while for new ones."""
 
-    async def join(self, member: Member) -> None: ...
+    async def join(self, member: Member, until_wanted: Callable[[], Awaitable[object]]) -> None:
+        """`until_wanted` waits until the member could decode more records at once."""
 
     async def leave(self) -> None: ...
 

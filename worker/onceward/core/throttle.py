@@ -38,7 +38,8 @@ class Throttle:
         self._monotonic = monotonic
         # Narrowest first, so that nobody sits on a shared slot while waiting for the kind's own.
         self._slots = [*([Slots(handler.concurrency)] if handler.concurrency else []), *shared]
-        self._only = self._slots[0] if len(self._slots) == 1 and not handler.rate else None
+        # For a kind that has no limits of its own.
+        self.only = self._slots[0] if len(self._slots) == 1 and not handler.rate else None
         self._rate_line = asyncio.Lock()
         self._next_start = 0.0
         self._failures_in_a_row = 0
@@ -49,11 +50,10 @@ class Throttle:
 
     def is_clear(self) -> bool:
         """Whether a handler that ends without waiting could do without its slot, since it would get one at once."""
-        return self._only is not None and not self.paused and self._only.is_free()
+        return self.only is not None and not self.paused and self.only.is_free()
 
-    def try_enter(self, out_of_turn: bool) -> bool:
-        only = self._only
-        return only is not None and not self.paused and only.try_take(out_of_turn)
+    def try_enter(self) -> bool:
+        return self.only is not None and not self.paused and self.only.try_take()
 
     async def enter(self, has_failed: bool) -> None:
         while True:

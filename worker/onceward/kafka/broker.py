@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from onceward_contracts.records import Message
@@ -63,8 +63,8 @@ class KafkaBroker:
     async def announcements(self) -> Sequence[Announcement]:
         return await self._announcements.news()
 
-    async def join(self, member: Member) -> None:
-        self.spawn(self._fetcher.run())
+    async def join(self, member: Member, until_wanted: Callable[[], Awaitable[object]]) -> None:
+        self.spawn(self._fetcher.run(until_wanted))
         self._joined = self.spawn(self._membership.run(member))
 
     async def leave(self) -> None:

@@ -10,7 +10,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from onceward_contracts.wire import Headers, Source
+from onceward_contracts.wire import Headers
 
 Attributes = dict[str, Any]
 
@@ -56,8 +56,8 @@ def identity(session_id: str, command_id: str) -> Attributes:
     return {"messaging.kafka.message.key": session_id, "messaging.message.id": command_id}
 
 
-def place(source: Source) -> Attributes:
-    return {"messaging.destination.partition.id": str(source["partition"]), "messaging.kafka.offset": source["offset"]}
+def place(partition: int, offset: int) -> Attributes:
+    return {"messaging.destination.partition.id": str(partition), "messaging.kafka.offset": offset}
 
 
 def mark_failed(span: trace.Span, error_type: str) -> None:

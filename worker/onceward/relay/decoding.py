@@ -8,9 +8,9 @@ from typing import Any
 from onceward_contracts import ValidationError, answers, members
 from onceward_contracts.invocation import Refuse, Retry
 from onceward_contracts.problem import OncewardError, WireError
-from onceward_contracts.records import Envelope, Message
+from onceward_contracts.records import Envelope, Message, Origin
 from onceward_contracts.runs import read_headers
-from onceward_contracts.wire import Source, encode_command
+from onceward_contracts.wire import encode_command
 
 from ..api.source import SourceRecord
 from ..core.engine import Program
@@ -119,7 +119,7 @@ def _envelope(record: SourceRecord, raw: bytes | None) -> Envelope:
     envelope = Envelope(raw, record.key)
     if record.headers:
         read_headers(record.headers, envelope)
-    envelope.source = Source(topic=record.topic, partition=record.partition, offset=record.offset)
+    envelope.source = Origin(record.partition, record.offset, record.topic)
     return envelope
 
 

@@ -138,7 +138,7 @@ class DirectSession:
 
     async def _close(self, closure: Closure, delivery: Delivery, lane: Lane) -> ClosureResult:
         owned, epoch, runtime_id = self.owned, self.lease_epoch, str(closure.runtime_command_id)
-        found = owned.entries.records[delivery.index_key] or admit.open_attempt(
+        found = owned.entries.record(delivery.index_key) or admit.open_attempt(
             lane.session, delivery.command, delivery.key
         )
         if isinstance(found, DamagedRecord):
@@ -156,7 +156,7 @@ class DirectSession:
         await owned.executor.settler.settle(
             lane, delivery, attempt, finish.nothing_happened(attempt, Basis("journal"), epoch)
         )
-        record = owned.entries.records[delivery.index_key]
+        record = owned.entries.record(delivery.index_key)
         assert isinstance(record, Record)
         return ClosureResult(record.sequence, appended=True)
 

@@ -20,7 +20,7 @@ class Signal:
     __slots__ = ("_waiters",)
 
     def __init__(self) -> None:
-        self._waiters: list[asyncio.Future[None]] = []
+        self._waiters: list[asyncio.Future[None] | Callable[[], None]] = []
 
     def waiting(self) -> int:
         return len(self._waiters)
@@ -30,16 +30,20 @@ class Signal:
         if waiters := self._waiters:
             self._waiters = [] if count is None else waiters[count:]
             for waiter in waiters[:count]:
-                if not waiter.done():
+                if callable(waiter):
+                    waiter()
+                elif not waiter.done():
                     waiter.set_result(None)
+
+    def then(self, callback: Callable[[], None]) -> None:
+        """Wait for the next firing, with no task."""
+        self._waiters.append(callback)
 
     def next(self) -> "asyncio.Future[None]":
         waiters = self._waiters
-        # Asking asyncio for the loop costs a system call.
-        loop = waiters[-1].get_loop() if waiters else asyncio.get_running_loop()
-        if waiters and waiters[-1].cancelled():
+        if waiters and not callable(last := waiters[-1]) and last.cancelled():
             waiters.pop()
-        waiter = loop.create_future()
+        waiter = asyncio.get_running_loop().create_future()
         waiters.append(waiter)
         return waiter
 

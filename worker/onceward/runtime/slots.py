@@ -2,26 +2,38 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 
 
 class Slots:
-    """A semaphore that is fair, costs no await while free, and can be taken whole."""
+    """A semaphore that is fair, costs no await while free, can be taken whole, and can be waited for with no task."""
 
     __slots__ = ("_is_granting", "_queue", "free", "size")
 
     def __init__(self, size: int) -> None:
         self.size = self.free = size
-        self._queue: deque[tuple[int, asyncio.Future[None]]] = deque()
+        self._queue: deque[tuple[int, asyncio.Future[None] | Callable[[], None]]] = deque()
         self._is_granting = False
 
     def is_free(self) -> bool:
         return self.free > 0 and not self._queue
 
-    def try_take(self, out_of_turn: bool = False) -> bool:
-        if self.free and (out_of_turn or not self._queue):
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def try_take(self) -> bool:
+        if self.free and not self._queue:
             self.free -= 1
             return True
         return False
+
+    def take_then(self, granted: Callable[[], None]) -> None:
+        """Call back as soon as a slot is taken, which may be now. The callback answers for giving it back."""
+        if self._queue or not self.free:
+            self._queue.append((1, granted))
+        else:
+            self.free -= 1
+            granted()
 
     async def take(self, count: int = 1) -> None:
         if self.free >= count and not self._queue:
@@ -35,22 +47,34 @@ class Slots:
             self.give(0 if granted.cancelled() else count)
             raise
 
+    async def until_free(self, count: int) -> None:
+        await self.take(count)
+        self.give(count)
+
     def give(self, count: int = 1) -> None:
         self.free += count
-        # Two turns of the loop later, so that the giver's next command, in its new task, can take the slot again.
+        # A callback may give its slot straight back, and so may thousands behind it.
         if self._queue and not self._is_granting:
             self._is_granting = True
-            loop = self._queue[0][1].get_loop()
-            loop.call_soon(loop.call_soon, self._grant)
+            try:
+                self._grant()
+            finally:
+                self._is_granting = False
 
     def _grant(self) -> None:
-        self._is_granting = False
         queue = self._queue
         while queue:
             wanted, granted = queue[0]
-            if not granted.cancelled():
-                if wanted > self.free:
+            if wanted > self.free:
+                if callable(granted) or not granted.cancelled():
                     return
+                queue.popleft()
+            elif callable(granted):
+                queue.popleft()
                 self.free -= wanted
-                granted.set_result(None)
-            queue.popleft()
+                granted()
+            else:
+                queue.popleft()
+                if not granted.cancelled():
+                    self.free -= wanted
+                    granted.set_result(None)

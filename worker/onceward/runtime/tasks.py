@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextvars import Context
 from typing import Any
 
 from .contexts import starting_context
@@ -23,9 +24,9 @@ class Tasks:
         """They are closed, or the loop is cancelling every task."""
         return self._witness.done() or self._witness.cancelling() > 0
 
-    def start(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
+    def start(self, work: Coroutine[Any, Any, Any], context: Context | None = None) -> "asyncio.Task[Any]":
         """A task that the caller keeps, cancels, and answers for. It costs half as much as one that is spawned."""
-        return self._loop.create_task(work, context=self._context.copy())
+        return self._loop.create_task(work, context=self._context.copy() if context is None else context)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Task[Any]":
         """Run a part of the process. If it raises, the whole process stops."""

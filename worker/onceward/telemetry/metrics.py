@@ -107,8 +107,8 @@ class Metrics:
         commands = counts[COMMANDS]
         self.durations[COMMIT_DURATION][()].fresh.append(seconds)
         for batch in batches:
-            for (kind, disposition), records in batch.settled.items():
-                commands[kind, disposition or "none"] += len(records)
+            for block in batch.blocks:
+                commands[block.kind, block.disposition or "none"] += len(block.keys)
             if batch.duplicates:
                 counts[DUPLICATES][()] += batch.duplicates
             for code in batch.rejections:

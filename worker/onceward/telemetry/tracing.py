@@ -35,13 +35,13 @@ class Tracing:
             context.detach(token)
 
     def begin(self, operation: str, command: Command, envelope: Envelope, epoch: int) -> "CommandSpan | None":
-        headers = envelope.trace
+        headers, source = envelope.trace, envelope.source
         attributes = spans.identity(command.session_id, command.command_id)
         attributes |= {"onceward.command.kind": clip(command.kind), "onceward.lease.epoch": epoch}
         name, kind = f"{operation} {clip(command.kind)}", trace.SpanKind.INTERNAL
         if operation == "process":
             name, kind = f"process {self._commands}", trace.SpanKind.CONSUMER
-            attributes |= self._consumer | (spans.place(envelope.source) if envelope.source else {})
+            attributes |= self._consumer | (spans.place(source.partition, source.offset) if source else {})
         tracer = self.tracer if headers else self._root_tracer
         span = tracer.start_span(name, spans.from_headers(headers), kind, attributes)
         own_headers = spans.to_headers(span)

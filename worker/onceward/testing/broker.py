@@ -140,7 +140,7 @@ class Connection:
         self._announcements_read = (read or 0) + len(records)
         return [_read_announcement(record.value or b"") for record in records]
 
-    async def join(self, member: Member) -> None:
+    async def join(self, member: Member, until_wanted: object) -> None:
         self.member = member
         await self.link.carry(self._heartbeat)
         self._following = asyncio.create_task(self._follow(member))

@@ -165,4 +165,4 @@ class Runner:
             for lane in owned.cache.lanes.values():
                 yield from lane.background
                 if lane.task is not None and not lane.is_unstarted:
-                    yield lane.task, lane.session.sequence
+                    yield id(lane.task), lane.session.sequence

@@ -14,7 +14,7 @@ from ..writer import Writer
 class Admission:
     def __init__(self, writer: Writer, entries: DedupeEntries) -> None:
         self._writer = writer
-        self._records = entries.records
+        self._entries = entries
 
     def answers(self, lane: Lane, delivery: Delivery, handler: Handler | None) -> bool:
         """Forward, park or reject the delivery, or answer it as a repeat. False if it is a command to run now."""
@@ -24,8 +24,10 @@ class Admission:
             commit.publish(session, answers.forward(session.key, envelope, session.home))
             lane.finish(commit, delivery, None)
             return True
+        if not session.pending and self._entries.records[delivery.index_key] is None:
+            return False
         may_pass = delivery.parked_as is not None or (handler is not None and handler.urgent)
-        found = self._records[delivery.index_key]
+        found = self._entries.record(delivery.index_key)
         try:
             known = admit.by_journal(session, delivery.command, envelope, delivery.key, found, may_pass)
         except OncewardError as error:

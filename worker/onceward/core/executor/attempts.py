@@ -25,14 +25,12 @@ from ..invoke import Invoker, Raised, Waiting
 from ..lane import Lane
 from ..ports import Ports
 from ..throttle import Alone, Limits, Throttle
-from ..writer import Started, Writer
+from ..writer import Commit, Writer
 from .doubts import Doubts
 from .settler import Settler, succeeded
 
 log = logging.getLogger("onceward")
 
-# A lane that has waited for a slot may keep it this long, so one command's outcome and the next prefix share a commit.
-STREAK_SECONDS = 0.1
 RETRY_SECONDS_FIRST = 1
 RETRY_SECONDS_LONGEST = 300
 CONFLICTS_PER_WARNING = 10
@@ -65,57 +63,90 @@ class Attempts:
         self._settler = settler
         self._doubts = doubts
 
-    async def run(
-        self, lane: Lane, delivery: Delivery, handler: Handler, argument: Any, earlier: Attempt | None = None
-    ) -> None:
+    async def run(self, lane: Lane, delivery: Delivery, handler: Handler, earlier: Attempt | None = None) -> None:
         """Make the command's first attempt, or the one after `earlier`."""
-        ownership, session, command = self._ownership, lane.session, delivery.command
-        throttle = self._limits.throttles[handler.kind]
+        ownership, throttle = self._ownership, self._limits.throttles[handler.kind]
         slots: Throttle | Alone = throttle
-        began = self._clock.monotonic()
-        if earlier or not (
-            ownership.is_open and began < ownership.valid_until and throttle.try_enter(began < lane.streak_ends)
-        ):
+        if earlier or not (ownership.is_open and ownership.is_valid() and throttle.try_enter()):
             slots = await self._enter(lane, throttle, earlier)
         try:
-            epoch, now_ms, has_hook = ownership.epoch, self._writer.now_ms(), handler.on_settled is not None
-            if earlier is None and command.start_by is not None and admit.is_late(command, now_ms):
-                return await self.refuse_late(lane, delivery, handler)
-            session.sequence = sequence = session.sequence + 1
-            if earlier is None:
-                envelope, key = delivery.envelope, delivery.key
-                attempt = admit.first_attempt(command, envelope, key, handler.mode, has_hook, epoch, sequence, now_ms)
-            else:
-                attempt = recover.next_attempt(earlier, command.attempt_id, epoch, sequence, now_ms)
-                attempt.effects, attempt.has_hook = handler.mode.name, has_hook
-            if prefix := admit.prefix_for(handler.mode, attempt, ownership.crashes):
-                await self.write_prefix(lane, delivery, attempt, prefix == "item")
+            if earlier is None and admit.is_late(delivery.command, self._writer.now_ms()):
+                await self.refuse_late(lane, delivery, handler)
+                return slots.leave()
+            attempt, commit = self.begin(lane, delivery, handler, earlier)
+            if commit is not None:
+                with nullcontext() if delivery.span is None else delivery.span.phase("prefix"):
+                    await self._writer.until_safe_to_call()
+        except BaseException:
+            slots.leave()
+            raise
+        return await self.call(lane, delivery, handler, attempt, slots)
 
-            ctx = Context.of(session, command, attempt, epoch, self._clock.now)
+    def begin(
+        self, lane: Lane, delivery: Delivery, handler: Handler, earlier: Attempt | None = None
+    ) -> tuple[Attempt, Commit | None]:
+        """For a handler that has its slot. If the attempt needs a prefix, that commit must be durable before `call`."""
+        session, command, mode = lane.session, delivery.command, handler.mode
+        epoch, now_ms, has_hook = self._ownership.epoch, self._writer.now_ms(), handler.on_settled is not None
+        session.sequence = sequence = session.sequence + 1
+        if earlier is None:
+            envelope, key = delivery.envelope, delivery.key
+            attempt = admit.first_attempt(command, envelope, key, mode, has_hook, epoch, sequence, now_ms)
+        else:
+            attempt = recover.next_attempt(earlier, command.attempt_id, epoch, sequence, now_ms)
+            attempt.effects, attempt.has_hook = mode.name, has_hook
+        if (prefix := admit.prefix_for(mode, attempt, self._ownership.crashes)) is None:
+            return attempt, None
+        commit = self._writer.staging()
+        if delivery.parked_as is not None:
+            lane.consume(commit, delivery)
+        commit.prefix(session, attempt, prefix == "item")
+        return attempt, commit
+
+    async def call(
+        self, lane: Lane, delivery: Delivery, handler: Handler, attempt: Attempt, slots: Throttle | Alone
+    ) -> None:
+        """Call the handler, stage what follows from its outcome, and give back its slots."""
+        session, command, envelope, ownership = lane.session, delivery.command, delivery.envelope, self._ownership
+        try:
+            if not ownership.is_valid():
+                # The process may have been frozen since the prefix was sent.
+                await ownership.until_valid()
+            ctx = Context.of(session, command, attempt, ownership.epoch, self._clock.now)
             ctx._lane = lane
             if handler.mode.uses_database:
-                error = await self._in_transaction(lane, delivery, handler, attempt, ctx, argument)
+                error = await self._in_transaction(lane, delivery, handler, attempt, ctx)
                 verdict = None if error is None else self._failed(lane, delivery, handler, attempt, error)
             else:
-                value = await self._call(lane, delivery, handler, ctx, argument, attempt)
+                if delivery.span is None and not handler.callee.in_thread:
+                    durations = self._ports.observer.handler_seconds.get(handler.kind)
+                    value = self._invoker.begin(handler.callee.function, (ctx, delivery.argument), durations)
+                    if type(value) is Waiting:
+                        value = await self._invoker.finish(value, handler.timeout)
+                else:
+                    value = await self._invoke(lane, delivery, handler, ctx, attempt)
+                if attempt.number == 1 and not (attempt.pinned or attempt.has_hook or envelope.source is None):
+                    sequence, started_ms = attempt.prefix_sequence or 0, attempt.started_ms
+                    if self._settler.settle_bare(lane, delivery, ctx, value, handler.mode.name, sequence, started_ms):
+                        self._limits.throttles[handler.kind].worked()
+                        return
                 verdict = self._judge(lane, delivery, handler, attempt, ctx, value)
             if verdict is not None and verdict.ending is not None:
                 await self._settler.settle(lane, delivery, verdict.attempt, verdict.ending)
-            if slots is not throttle:
+            if slots is self._limits.alone:
                 # Its outcome must be durable before the next suspect can be blamed along with it.
                 await self._writer.barrier()
         finally:
             slots.leave()
         if verdict is not None and verdict.ending is None:
             await self._doubts.consider(lane, delivery, verdict.attempt)
-        return None
 
     async def carry_on(
         self, lane: Lane, delivery: Delivery, handler: Handler, attempt: Attempt, ctx: Context, waiting: Waiting
     ) -> None:
         """The rest of a plain command whose handler waits. Only now does it need its slot, which is still free."""
         throttle = self._limits.throttles[handler.kind]
-        has_slot = throttle.try_enter(out_of_turn=True)
+        has_slot = throttle.try_enter()
         assert has_slot
         try:
             value = await self._invoker.finish(waiting, handler.timeout)
@@ -156,7 +187,6 @@ class Attempts:
                 await lane.wait_to_begin(self._ownership.until_valid())
             await lane.wait_to_begin(slots.enter(earlier is not None and earlier.failures > 0))
             if self._ownership.is_valid():
-                lane.streak_ends = self._clock.monotonic() + STREAK_SECONDS
                 return slots
             slots.leave()
 
@@ -171,26 +201,15 @@ class Attempts:
         attempt = self.unstarted(lane, delivery, handler.on_settled is not None)
         await self._settler.settle(lane, delivery, attempt, finish.too_late(delivery.command))
 
-    async def write_prefix(self, lane: Lane, delivery: Delivery, attempt: Attempt, as_item: bool) -> None:
-        with nullcontext() if delivery.span is None else delivery.span.phase("prefix"):
-            commit = self._writer.staging()
-            lane.consume(commit, delivery)
-            commit.prefix(lane.session, attempt, as_item)
-            if lane.session.prefix is not None:
-                commit.started.append(Started(lane.session, lane.session.prefix))
-            await self._writer.until_safe_to_call()
-
-    def _call(
-        self, lane: Lane, delivery: Delivery, handler: Handler, ctx: Context, argument: Any, attempt: Attempt
+    def _invoke(
+        self, lane: Lane, delivery: Delivery, handler: Handler, ctx: Context, attempt: Attempt
     ) -> Awaitable[Any]:
-        callee = handler.callee
+        callee, arguments = handler.callee, (ctx, delivery.argument)
         if_overdue = partial(self._overdue, lane, handler, attempt) if callee.in_thread else None
         durations = self._ports.observer.handler_seconds.get(handler.kind)
         if delivery.span is None:
-            return self._invoker.call(callee, (ctx, argument), handler.timeout, if_overdue, durations)
-        return self._invoker.traced(
-            delivery.span, "handler", callee, (ctx, argument), handler.timeout, if_overdue, durations
-        )
+            return self._invoker.call(callee, arguments, handler.timeout, if_overdue, durations)
+        return self._invoker.traced(delivery.span, "handler", callee, arguments, handler.timeout, if_overdue, durations)
 
     def _overdue(self, lane: Lane, handler: Handler, attempt: Attempt) -> None:
         """A thread is past its timeout. Say that nobody knows, and settle by what it really returns."""
@@ -200,7 +219,7 @@ class Attempts:
             self._writer.staging().announce_doubt(lane.session, attempt)
 
     async def _in_transaction(
-        self, lane: Lane, delivery: Delivery, handler: Handler, attempt: Attempt, ctx: Context, argument: Any
+        self, lane: Lane, delivery: Delivery, handler: Handler, attempt: Attempt, ctx: Context
     ) -> BaseException | None:
         """Settle the command, or return why its transaction was rolled back."""
         ports = self._ports
@@ -211,7 +230,7 @@ class Attempts:
             async with ports.journal.driver.transaction(handler.isolation, idle_seconds) as transaction:
                 ctx._db = transaction.connection
                 try:
-                    value = await self._call(lane, delivery, handler, ctx, argument, attempt)
+                    value = await self._invoke(lane, delivery, handler, ctx, attempt)
                 finally:
                     ctx._db = None
                 if type(value) is Raised:

@@ -52,27 +52,22 @@ class Executor:
         self._ports = ports
         self._writer = writer
         self._ownership = writer.ownership
-        self._records = entries.records
         self._handlers = handlers
+        self.throttles = limits.throttles
         self.runs_handlers = runs_handlers
         self.settler = Settler(ports, writer, entries, handlers, invoker)
         self.doubts = Doubts(ports.clock, handlers, limits.outside, invoker, self.settler)
         self.attempts = Attempts(ports, writer, limits, invoker, self.settler, self.doubts)
         self._admission = Admission(writer, entries)
-        self.plain = PlainRuns(ports, writer, entries, handlers, limits, invoker, self._admission, self.attempts)
+        self.plain = PlainRuns(
+            ports, writer, entries, handlers, limits, invoker, self._admission, self.attempts, self.settler
+        )
         self.extension = Extension()
         # A direct caller gets the first word on a predecessor's attempt.
         self.may_recover: Callable[[str], bool] = lambda session_id: True
-        self._calling_out = {kind for kind, handler in handlers.items() if handler.mode.calls_out}
 
-    def calls_out(self, work: object) -> bool:
-        """Whether it may lead to an app's code that must have a task of its own."""
-        if type(work) is Delivery:
-            return work.command.kind in self._calling_out and self._records[work.index_key] is None
-        return type(work) is Pending and work.kind in (RETRY, DOUBT)
-
-    async def deliver(self, lane: Lane, delivery: Delivery) -> None:
-        """Take a delivery to its handler, unless the journal, its pin or its deadline answers it first."""
+    async def admit(self, lane: Lane, delivery: Delivery) -> Handler | None:
+        """The handler that the delivery is for, unless the journal, its pin or its deadline has answered it."""
         session, command, envelope = lane.session, delivery.command, delivery.envelope
         if self._ports.observer.drops is not None and session.home == self._ownership.partition:
             self.settler.trace(delivery, "process")
@@ -82,15 +77,18 @@ class Executor:
         try:
             if handler is None:
                 raise members.unknown_kind(command.kind, self._handlers)
-            argument = command.payload if handler.read is None else await handler.argument(command, envelope)
+            delivery.argument = command.payload if handler.read is None else await handler.argument(command, envelope)
             if command.lease_epoch and admit.pin_has_lapsed(command, envelope, session.home, self._ownership.epoch):
                 attempt = self.attempts.unstarted(lane, delivery, handler.on_settled is not None)
-                return await self.settler.close(lane, delivery, attempt, Basis("journal"))
+                await self.settler.close(lane, delivery, attempt, Basis("journal"))
+                return None
         except OncewardError as error:
-            return self._admission.reject(lane, delivery, error)
+            self._admission.reject(lane, delivery, error)
+            return None
         if command.start_by is not None and admit.is_late(command, self._writer.now_ms()):
-            return await self.attempts.refuse_late(lane, delivery, handler)
-        return await self.attempts.run(lane, delivery, handler, argument)
+            await self.attempts.refuse_late(lane, delivery, handler)
+            return None
+        return handler
 
     async def take_over(self, lane: Lane) -> None:
         """A session has just been loaded. If an attempt was running, that is now abandoned, and due at once."""
@@ -133,7 +131,8 @@ class Executor:
         delivery = self.settler.delivery_of(lane, attempt, "recover")
         if verdict == "run":
             assert handler is not None
-            return await self.attempts.run(lane, delivery, handler, argument, attempt)
+            delivery.argument = argument
+            return await self.attempts.run(lane, delivery, handler, attempt)
         if verdict == "close":
             with suppress(EnduringEffectError):
                 return await self.settler.close(lane, delivery, attempt, Basis("journal"))

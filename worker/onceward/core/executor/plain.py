@@ -3,26 +3,23 @@
 from collections.abc import Coroutine, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from onceward_contracts import jsontext
-from onceward_contracts.invocation import NoOp
-from onceward_contracts.limits import RESULT_BYTES_MAX
 from onceward_contracts.problem import OncewardError
-from onceward_contracts.rules import admit, finish
+from onceward_contracts.rules import admit
 
-from ...api.context import UNSAVABLE, Context
+from ...api.context import Context
 from ..delivery import DedupeEntries, Delivery
 from ..handlers import Handler
-from ..invoke import Invoker, Raised, Waiting
+from ..invoke import Invoker, Waiting
 from ..lane import Lane
 from ..ports import Ports
 from ..throttle import Limits
 from ..writer import STAGED_BYTES_MAX, Writer
 from .admission import Admission
 from .attempts import Attempts
+from .settler import Settler
 
 # After this long the rest of a run goes to the lanes, so that slow handlers cannot keep leases from being renewed.
 RUN_MS_MAX = 100
-_NOT_A_RESULT = frozenset({Raised, Waiting, NoOp})
 
 
 class Unfinished(NamedTuple):
@@ -48,6 +45,7 @@ class PlainRuns:
         invoker: Invoker,
         admission: Admission,
         attempts: Attempts,
+        settler: Settler,
     ) -> None:
         self._ports = ports
         self._writer = writer
@@ -56,6 +54,7 @@ class PlainRuns:
         self._invoker = invoker
         self._admission = admission
         self._attempts = attempts
+        self._settler = settler
         self._handlers = {kind: handler for kind, handler in handlers.items() if handler.may_be_plain}
 
     def _ready_handlers(self) -> Mapping[str, Handler]:
@@ -70,7 +69,7 @@ class PlainRuns:
         partition, epoch, now, begin = ownership.partition, ownership.epoch, ports.clock.now, self._invoker.begin
         drops, durations = ports.observer.drops, ports.observer.handler_seconds
         ready, now_ms = self._ready_handlers(), writer.now_ms()
-        ends_ms = now_ms + RUN_MS_MAX
+        ends_ms, settle = now_ms + RUN_MS_MAX, self._settler.settle_bare
         for delivery, lane in run:
             command, envelope, session = delivery.command, delivery.envelope, lane.session
             handler = ready.get(command.kind)
@@ -104,29 +103,17 @@ class PlainRuns:
             session.sequence = sequence = session.sequence + 1
             ctx = Context(session, command, envelope, delivery.key, epoch, now, session.state)
             value = begin(handler.callee.function, (ctx, argument), durations.get(command.kind) if durations else None)
-            started_ms, now_ms = now_ms, int(now() * 1000)
-            if ctx._changes is None and type(value) not in _NOT_A_RESULT and not task.cancelling():
-                try:
-                    result = None if value is None else jsontext.dump(value, "result", RESULT_BYTES_MAX)
-                    state = ctx._close()
-                except UNSAVABLE:
-                    pass
-                else:
-                    record = finish.plain_record(
-                        command, envelope, delivery.key, result, epoch, sequence, started_ms, now_ms
-                    )
-                    commit.settle(session, delivery.index_key, delivery.key, record, state)
-                    records[delivery.index_key] = record
-                    lane.finish(commit, delivery, record)
-                    self._throttles[command.kind].worked()
-                    continue
+            record = None if task.cancelling() else settle(lane, delivery, ctx, value, "state", sequence, now_ms)
+            if record is not None:
+                now_ms = record.settled_ms
+                self._throttles[command.kind].worked()
+                continue
 
-            attempt = admit.first_attempt(
-                command, envelope, delivery.key, handler.mode, False, epoch, sequence, started_ms
-            )
+            attempt = admit.first_attempt(command, envelope, delivery.key, handler.mode, False, epoch, sequence, now_ms)
             if type(value) is Waiting:
                 return Unfinished(lane, self._attempts.carry_on(lane, delivery, handler, attempt, ctx, value))
             self._attempts.conclude_now(lane, delivery, handler, attempt, ctx, value)
             # An app's code that has cancelled this task must not thereby reach another command.
+            now_ms = writer.now_ms()
             ready = {} if task.cancelling() else self._ready_handlers()
         return None

@@ -13,7 +13,7 @@ from onceward_contracts.endings import HookFailedError, StateNotSavedError, with
 from onceward_contracts.invocation import NoOp
 from onceward_contracts.limits import RESULT_BYTES_MAX
 from onceward_contracts.problem import OncewardError, WireError
-from onceward_contracts.records import HOLD, Attempt, Basis, Hold, Pending, Record, unpack
+from onceward_contracts.records import HOLD, Attempt, Basis, Effects, Hold, Pending, Record, unpack
 from onceward_contracts.rules import closing, finish
 from onceward_contracts.rules.finish import Ending
 from onceward_contracts.session import Changes, index_key
@@ -24,13 +24,14 @@ from ...api.context import UNSAVABLE, Context
 from ...runtime.backoff import backoff_seconds
 from ..delivery import DedupeEntries, Delivery
 from ..handlers import Callee, Handler
-from ..invoke import Invoker, Raised
+from ..invoke import Invoker, Raised, Waiting
 from ..lane import Lane
 from ..ports import Ports
 from ..writer import Commit, Writer
 
 log = logging.getLogger("onceward")
 
+_NOT_A_RESULT = frozenset({Raised, Waiting, NoOp})
 _PUT_OFF = HookFailedError("it was put off, since the command has killed workers")
 
 
@@ -71,6 +72,7 @@ class Settler:
     ) -> None:
         self._ports = ports
         self._writer = writer
+        self._now = ports.clock.now
         self._epoch = writer.ownership.epoch
         self._entries = entries
         self._handlers = handlers
@@ -78,7 +80,7 @@ class Settler:
 
     def trace(self, delivery: Delivery, operation: str) -> None:
         observer, envelope = self._ports.observer, delivery.envelope
-        if not delivery.is_sampled and (observer.drops is None or observer.drops(envelope.trace)):
+        if observer.drops is None or (not delivery.is_sampled and observer.drops(envelope.trace)):
             return
         span = delivery.span = observer.begin(operation, delivery.command, envelope, self._epoch)
         if span is not None:
@@ -92,11 +94,10 @@ class Settler:
         )
         # It is known to be open, and so needs no look-up.
         self._entries.enter([delivery.index_key])
-        if self._ports.observer.drops is not None:
-            stored = envelope.trace
-            self.trace(delivery, operation)
-            # Steps of recovery are siblings under the prefix's context, not an ever longer chain.
-            envelope.trace = stored or envelope.trace
+        stored = envelope.trace
+        self.trace(delivery, operation)
+        # Steps of recovery are siblings under the prefix's context, not an ever longer chain.
+        envelope.trace = stored or envelope.trace
         return delivery
 
     async def first_effect(self, lane: Lane, runtime_id: str) -> int:
@@ -129,6 +130,27 @@ class Settler:
             stage = partial(self._stage, lane, delivery, attempt, record, ending, hooked)
             await self._commit_own(lane, delivery, stage, transaction)
 
+    def settle_bare(
+        self, lane: Lane, delivery: Delivery, ctx: Context, value: Any, effects: Effects, sequence: int, started_ms: int
+    ) -> Record | None:
+        """A short cut for a first attempt from Kafka with no pin and no hook. `None` if it did more than succeed."""
+        if ctx._changes is not None or type(value) in _NOT_A_RESULT:
+            return None
+        try:
+            result = None if value is None else jsontext.dump(value, "result", RESULT_BYTES_MAX)
+            state = ctx._close()
+        except UNSAVABLE:
+            return None
+        session, key, index_key = lane.session, delivery.key, delivery.index_key
+        now_ms = int(self._now() * 1000)
+        record = finish.bare_record(
+            delivery.command, delivery.envelope, key, effects, result, self._epoch, sequence, started_ms, now_ms
+        )
+        commit = self._writer.staging()
+        self._entries.records[index_key] = commit.settle(session, index_key, key, record, state)
+        lane.finish(commit, delivery, record)
+        return record
+
     def settle_now(self, lane: Lane, delivery: Delivery, attempt: Attempt, ending: Ending) -> None:
         """For a command that has no hook, and whose state is saved."""
         record = finish.record_of(lane.session.id, attempt, ending, self._epoch, self._writer.now_ms())
@@ -151,8 +173,7 @@ class Settler:
             delivery.stopped_turn = changes.stops_turn
         if hooked is not None and hooked.error is not None:
             record.error = with_second_error(record.error, hooked.error)
-        commit.settle(session, delivery.index_key, attempt.key, record, ending.state)
-        records[delivery.index_key] = record
+        records[delivery.index_key] = commit.settle(session, delivery.index_key, attempt.key, record, ending.state)
         if ending.dead_letter and record.error and record.source:
             commit.publish(session, answers.dead_letter(attempt.envelope, record.error, record.outcome))
         if hooked is not None:
@@ -188,8 +209,7 @@ class Settler:
         await self._writer.barrier()
         # Only to trace it: the command is settled, so this has no dedupe entry and is never finished.
         delivery = Delivery(replace(attempt.envelope), decode_command(attempt.envelope.raw))
-        if self._ports.observer.drops is not None:
-            self.trace(delivery, "recover")
+        self.trace(delivery, "recover")
         hooked = await self._hook(lane, delivery, attempt, record, None)
         commit = self._writer.staging()
         if delivery.span is not None:

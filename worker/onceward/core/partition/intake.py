@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, repeat
 from operator import attrgetter
 from typing import Any
 
 from onceward_contracts.problem import OncewardError
-from onceward_contracts.records import Envelope
+from onceward_contracts.records import Envelope, Origin
 from onceward_contracts.runs import decode_run, read_headers
-from onceward_contracts.wire import Command, Source
+from onceward_contracts.wire import Command
 
 from ...runtime.slots import Slots
 from ..delivery import Delivery
@@ -48,6 +48,9 @@ class Intake:
     def safe_offset(self) -> int | None:
         return next(iter(self._unanswered), self.position)
 
+    def unanswered(self) -> int:
+        return len(self._unanswered)
+
     def has_room(self) -> bool:
         return self.buffered + self._writer.outbox.size < self._share()
 
@@ -73,8 +76,7 @@ class Intake:
     def _decode(self, records: Sequence[Incoming]) -> list[Delivery]:
         partition = self._writer.ownership.partition
         raws, keys, offsets = (list(map(column, records)) for column in _COLUMNS)
-        sources: list[Source] = [{"partition": partition, "offset": offset} for offset in offsets]
-        envelopes = list(map(Envelope, raws, keys, sources))
+        envelopes = list(map(Envelope, raws, keys, map(Origin, repeat(partition), offsets)))
         for envelope, record in compress(zip(envelopes, records, strict=True), map(_headers_of, records)):
             read_headers(record.headers, envelope)
         costs = [DELIVERY_BYTES + 2 * len(raw or b"") + len(key or b"") for raw, key in zip(raws, keys, strict=True)]

@@ -7,11 +7,11 @@ from concurrent.futures import Executor as Threads
 from dataclasses import dataclass
 from functools import partial
 
+from onceward_contracts.blocks import Stored
 from onceward_contracts.problem import OncewardError
 from onceward_contracts.records import BACKLOG, PARKED, Pending
 from onceward_contracts.session import Session
 from onceward_contracts.wire import decode_command
-from onceward_journal.blocks import Stored
 from onceward_journal.driver import Wanted
 from onceward_journal.store import Filed, Grant
 

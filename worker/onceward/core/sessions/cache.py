@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 
+from onceward_contracts.blocks import Stored
 from onceward_contracts.session import Session, index_key
 from onceward_contracts.wire import CommandKeys
-from onceward_journal.blocks import Stored
 from onceward_journal.driver import Wanted
 
 from ..delivery import DedupeEntries, Delivery

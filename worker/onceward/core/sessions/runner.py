@@ -4,9 +4,11 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextvars import copy_context
+from itertools import repeat
 from typing import Any
 
-from onceward_contracts.records import Pending
+from onceward_contracts.records import DOUBT, RETRY, Pending
 from onceward_contracts.rules import recover
 
 from ..delivery import Delivery
@@ -15,6 +17,7 @@ from ..lane import Job, Lane
 from ..ownership import Life
 from ..ports import Ports
 from ..writer import STAGED_BYTES_MAX, Writer
+from .call import Call
 
 log = logging.getLogger("onceward")
 
@@ -32,7 +35,8 @@ class Runner:
     def __init__(
         self, ports: Ports, writer: Writer, executor: Executor, read_tail: Job, expect: Callable[[int], None]
     ) -> None:
-        self._ports = ports
+        self.tasks = ports.tasks
+        self.attempts = executor.attempts
         self._monotonic = ports.clock.monotonic
         self._writer = writer
         self._ownership = writer.ownership
@@ -53,11 +57,14 @@ class Runner:
     def _line_up(self, lane: Lane) -> None:
         self._ready.append(lane)
         if self._spare is None:
-            self._spare = self._ports.tasks.start(self._serve_ready())
+            self._spare = self.tasks.start(self._serve_ready())
 
-    def take_run(self, deliveries: Sequence[Delivery], lanes: Sequence[Lane]) -> Awaitable[object] | None:
+    def take_run(self, deliveries: list[Delivery], lanes: Sequence[Lane]) -> Awaitable[object] | None:
         """Apply what is plain, and give the rest to the lanes. If a handler waits, this task must await the result."""
-        run, task = zip(deliveries, lanes, strict=True), asyncio.current_task()
+        # Each is let go as soon as it is dealt with, while it is still in the CPU's cache.
+        deliveries.reverse()
+        run = zip(map(list.pop, repeat(deliveries, len(deliveries))), lanes, strict=True)
+        task = asyncio.current_task()
         if (unfinished := self._executor.plain.apply(run, task)) is None:
             return None
         lane = unfinished.lane
@@ -65,7 +72,7 @@ class Runner:
         self.busy += 1
         for delivery, other in run:
             other.submit(delivery)
-        return self._serve(lane, 0, False, unfinished.rest)
+        return self.serve(lane, 0, unfinished.rest)
 
     async def _serve_ready(self) -> None:
         task, self._spare, ready = self._spare, None, self._ready
@@ -74,14 +81,14 @@ class Runner:
         while ready:
             lane = ready.popleft()
             if ready and self._spare is None:
-                self._spare = self._ports.tasks.start(self._serve_ready())
+                self._spare = self.tasks.start(self._serve_ready())
             lane.task = task
-            await self._serve(lane, until, False)
+            await self.serve(lane, until)
             # An app's code that has cancelled this task must not thereby reach another session.
             if self._monotonic() >= until or task.cancelling():
                 return
 
-    async def _serve(self, lane: Lane, until: float, is_new_task: bool, begun: Awaitable[None] | None = None) -> None:
+    async def serve(self, lane: Lane, until: float, begun: Awaitable[None] | None = None, is_new: bool = False) -> None:
         """Work until the lane is empty, or must go on in another task. One piece of work is done whatever the time."""
         ownership, writer, executor = self._ownership, self._writer, self._executor
         has_worked = False
@@ -101,8 +108,8 @@ class Runner:
                         await self._read_tail(lane)
                         continue
                 work = source[0]
-                if not is_new_task and executor.calls_out(work):
-                    lane.task = self._ports.tasks.start(self._serve(lane, 0, True))
+                if not is_new and type(work) is Pending and work.kind in (RETRY, DOUBT):
+                    lane.task = self.tasks.start(self.serve(lane, 0, None, True))
                     return
                 if has_worked and self._monotonic() >= until:
                     lane.task = None
@@ -112,21 +119,24 @@ class Runner:
                     await lane.wait_to_begin(writer.catch_up())
                     continue
                 source.popleft()
-                has_worked, is_new_task = True, False
-                if type(work) is Delivery:
-                    await executor.deliver(lane, work)
-                else:
+                has_worked, is_new = True, False
+                if type(work) is not Delivery:
                     await (executor.collect(lane, work) if type(work) is Pending else work(lane))
+                elif handler := await executor.admit(lane, work):
+                    if handler.mode.calls_out:
+                        Call(self, lane, work, handler, executor.throttles[handler.kind], copy_context()).start()
+                        return
+                    await self.attempts.run(lane, work, handler)
         except asyncio.CancelledError:
-            if ownership.is_open and not self._ports.tasks.is_ending():
+            if ownership.is_open and not self.tasks.is_ending():
                 # What it had in hand would never be answered. A new epoch takes that up again.
                 log.error("An app's code cancelled the task of session %r after it had returned.", lane.session.id)
                 ownership.move_to(Life.LOST)
-            self._rest(lane)
+            self.rest(lane)
             raise
         except Exception as error:
-            self._ports.tasks.fail(error)
-        self._rest(lane)
+            self.tasks.fail(error)
+        self.rest(lane)
 
     async def _look(self, lane: Lane) -> None:
         """Line up the session's pending items that are due."""
@@ -139,7 +149,7 @@ class Runner:
         if next_ms is not None:
             self._expect(next_ms)
 
-    def _rest(self, lane: Lane) -> None:
+    def rest(self, lane: Lane) -> None:
         lane.task, lane.is_busy, lane.used_at = None, False, self._monotonic()
         self._one_less()
 
@@ -155,7 +165,7 @@ class Runner:
             lane.background = tuple(other for other in lane.background if other is not task)
             self._one_less()
 
-        task: asyncio.Task[None] = self._ports.tasks.spawn(work)
+        task: asyncio.Task[None] = self.tasks.spawn(work)
         lane.background += (task,)
         self.busy += 1
         task.add_done_callback(ended)

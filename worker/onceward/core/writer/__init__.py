@@ -1,8 +1,7 @@
 """Staging, group commit and the outbox."""
 
 from .committer import Committer
-from .outbox import Started
 from .publisher import Publisher
 from .writer import STAGED_BYTES_MAX, Commit, Writer
 
-__all__ = ["STAGED_BYTES_MAX", "Commit", "Committer", "Publisher", "Started", "Writer"]
+__all__ = ["STAGED_BYTES_MAX", "Commit", "Committer", "Publisher", "Writer"]

@@ -1,6 +1,7 @@
 """Group commit: each transaction takes all that every partition has staged, and never waits on a clock."""
 
 import asyncio
+from collections.abc import Iterable
 
 from onceward_journal.writes import Writes
 
@@ -20,6 +21,13 @@ class Committer:
         self._ports = ports
         self._ready: list[Writer] = []
         self._staged = Signal()
+        self._out: list[Commit] = []
+        # Fired as each commit is sent, and when there is nothing more to send.
+        self.moved = Signal()
+
+    def waiting(self) -> int:
+        """How many wait for the commit that is out, or for the next."""
+        return _waiting_for(self._out) + _waiting_for(writer.staged for writer in self._ready)
 
     def add(self, writer: Writer) -> None:
         self._ready.append(writer)
@@ -31,12 +39,16 @@ class Committer:
             await self._even_out(durable)
             if not self._ready:
                 _wake(durable)
+                self.moved.fire()
                 await self._gather()
             ready, self._ready = self._ready, []
             sealed = {writer: writer.seal() for writer in ready if writer.ownership.life is not Life.LOST}
             # Only now, so that the handlers run while the next commit is out.
             _wake(durable)
+            self._out = [commit for commit, _ in sealed.values()]
+            self.moved.fire()
             durable = await self._commit(sealed)
+            self._out = []
 
     async def _gather(self) -> None:
         await self._staged.until(lambda: self._ready)
@@ -46,8 +58,7 @@ class Committer:
 
     async def _even_out(self, durable: list[Commit]) -> None:
         """Split the lanes that await their prefixes in two, so that one half runs while the other's commit is out."""
-        staged = sum(writer.staged.durable.waiting() for writer in self._ready if writer.staged is not None)
-        surplus = (sum(commit.durable.waiting() for commit in durable) - staged) // 2
+        surplus = (_waiting_for(durable) - self.waiting()) // 2
         if surplus >= SURPLUS_MIN:
             for commit in durable:
                 count = min(surplus, commit.durable.waiting())
@@ -70,6 +81,10 @@ class Committer:
                 durable.append(commit)
         ports.observer.committed(durable, ports.clock.monotonic() - began)
         return durable
+
+
+def _waiting_for(commits: Iterable[Commit | None]) -> int:
+    return sum(commit.durable.waiting() for commit in commits if commit is not None)
 
 
 def _wake(durable: list[Commit]) -> None:

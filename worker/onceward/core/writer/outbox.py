@@ -1,7 +1,10 @@
 """Follows each commit of one epoch, from its number to the deletion of its row."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+from operator import attrgetter, is_
+
+from msgspec import Struct
 
 from onceward_contracts.batch import Batch
 from onceward_contracts.records import Message, Prefix
@@ -15,18 +18,19 @@ from .publisher import Publisher, Unsent
 MESSAGE_BYTES = 100
 
 
-class Started(NamedTuple):
-    """A light prefix, with the session that says whether it is still open."""
-
-    session: Session
-    prefix: Prefix
+_prefix_of = attrgetter("prefix")
 
 
-class _Standing(NamedTuple):
+class _Standing(Struct, gc=False):
     key: CommitKey
-    started: Sequence[Started] = ()
     # An empty row is not: it can wait for a commit that is made anyway.
     is_worth_a_commit: bool = True
+    prefixes: Sequence[Prefix] = ()
+    # Each says whether its prefix is still open.
+    sessions: Sequence[Session] = ()
+
+    def are_open(self) -> Iterator[bool]:
+        return map(is_, map(_prefix_of, self.sessions), self.prefixes)
 
 
 class Outbox:
@@ -74,7 +78,7 @@ class Outbox:
         """The rows that the group commit now being sealed may delete."""
         spent, kept = [], []
         for row in self._deletable:
-            if row.started and any(session.prefix is prefix for session, prefix in row.started):
+            if any(row.are_open()):
                 kept.append(row)
             else:
                 spent.append(row.key)
@@ -85,14 +89,18 @@ class Outbox:
         """Whether a commit should be made only to tidy up."""
         return any(row.is_worth_a_commit for row in self._deletable)
 
-    def open_prefixes(self) -> list[Started]:
-        return [each for row in self._deletable for each in row.started if each.session.prefix is each.prefix]
+    def open_prefixes(self) -> list[tuple[Session, Prefix]]:
+        return [
+            each
+            for row in self._deletable
+            for each in compress(zip(row.sessions, row.prefixes, strict=True), row.are_open())
+        ]
 
-    def committed(self, row: CommitRow, batch: Batch, started: Sequence[Started], spans: Sequence[Span]) -> None:
+    def committed(self, row: CommitRow, batch: Batch, spans: Sequence[Span]) -> None:
         self._unchecked.append(row.key)
         messages = batch.messages
-        is_worth_a_commit = bool(messages or started) or row.first_block is not None
-        standing = _Standing(row.key, started, is_worth_a_commit)
+        is_worth_a_commit = bool(messages or batch.prefixes) or row.first_block is not None
+        standing = _Standing(row.key, is_worth_a_commit, batch.prefixes, batch.prefixed)
         self._send(
             None if messages and not self._publisher else standing, row.number, messages, batch.message_bytes, spans
         )

@@ -16,6 +16,8 @@ BYTES_PER_PUBLISH = 4_000_000
 # Each partition costs a publish the same however few its messages, so under load they are let gather.
 BUSY_MESSAGES = 64
 LINGER_SECONDS = 0.01
+# Behind a backlog, a longer wait is too small a part of the whole to be felt.
+BACKLOG_LINGER_SECONDS = 0.03
 
 
 class Unsent(NamedTuple):
@@ -60,5 +62,8 @@ class Publisher:
         await self._health.persist("publishing", self._broker.publish, messages)
         for unsent in group:
             unsent.done()
-        if (len(messages) >= BUSY_MESSAGES or self._is_behind()) and size < BYTES_PER_PUBLISH // 2:
-            await asyncio.sleep(LINGER_SECONDS)
+        if size < BYTES_PER_PUBLISH // 2:
+            if self._is_behind():
+                await asyncio.sleep(BACKLOG_LINGER_SECONDS)
+            elif len(messages) >= BUSY_MESSAGES:
+                await asyncio.sleep(LINGER_SECONDS)

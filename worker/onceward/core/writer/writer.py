@@ -13,7 +13,7 @@ from onceward_journal.writes import CommitRow, Writes
 from ...runtime.signals import Signal
 from ..ownership import Life, Ownership
 from ..ports import Ports, Span
-from .outbox import Outbox, Started
+from .outbox import Outbox
 from .publisher import Publisher
 
 # After this long, a running attempt becomes a pending item, so that its commit's row can go.
@@ -31,7 +31,6 @@ class Commit(Batch):
         self.offsets: list[int] = []
         self.index_keys: list[str] = []
         self.freed = 0
-        self.started: list[Started] = []
         self.spans: list[Span] = []
         self.durable = Signal()
 
@@ -161,7 +160,7 @@ class Writer:
         self.on_commit(commit)
         for span in commit.spans:
             span.committed()
-        self.outbox.committed(row, commit, commit.started, commit.spans)
+        self.outbox.committed(row, commit, commit.spans)
         for callback in commit.after_commit:
             callback()
         self.ownership.changed.fire()

@@ -1,10 +1,10 @@
 """From stored records to the queries' results."""
 
 from onceward_contracts import jsontext
+from onceward_contracts.blocks import Stored
 from onceward_contracts.records import ATTEMPT, DOUBT, RETRY, Attempt, Hold, Record, unpack
 from onceward_contracts.wire import Headers
 from onceward_journal import Journal, JournalError
-from onceward_journal.blocks import Stored
 from onceward_journal.views.open_work import PendingRow
 
 from .results import CommandView, Held, OpenGate, Status

@@ -7,12 +7,12 @@ every key away again. Only where something is left, by damage or by a commit in 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
+from onceward_contracts.blocks import IDS_PER_PARTITION, SLOTS, records_in
 from onceward_contracts.records import Record
 from onceward_contracts.rules import verification
 from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import Journal, audit
-from onceward_journal.blocks import IDS_PER_PARTITION, SLOTS, records_in
 
 from .report import Report
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from onceward_contracts.blocks import IDS_PER_PARTITION, SLOTS, names_of, records_in
 from onceward_contracts.records import Record
 from onceward_contracts.rules import verification
 from onceward_contracts.rules.verification import Breach
@@ -11,7 +12,6 @@ from onceward_contracts.session import index_key
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import Journal, audit
 from onceward_journal.audit import BlockRow
-from onceward_journal.blocks import IDS_PER_PARTITION, SLOTS, names_of, records_in
 
 from .index import Checksums
 from .report import Report

@@ -1,7 +1,7 @@
 """Serves each partition's records to whoever asks for them. One that nobody asks for just waits."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -32,8 +32,10 @@ class Fetcher:
         finally:
             self._asking.pop(partition, None)
 
-    async def run(self) -> None:
+    async def run(self, until_wanted: Callable[[], Awaitable[object]]) -> None:
+        """Fetched bytes become records only once those are wanted, or they would leave the CPU's cache first."""
         while True:
+            await until_wanted()
             await self._health.persist("fetching", self._serve)
 
     def _waiting(self) -> list[int]:

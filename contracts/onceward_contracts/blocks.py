@@ -2,16 +2,15 @@
 
 import struct
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from operator import attrgetter
-from typing import NamedTuple
 from zlib import crc32
 
 import zstandard
 from msgspec import Raw
 
-from onceward_contracts.records import DamagedRecord, Record, UnreadableError, pack, unpack
+from .records import DamagedRecord, Record, UnreadableError, pack, unpack
 
 # PostgreSQL stores a large value in pieces of 2 kB, so a block with fewer would waste more of its last piece.
 SLOTS = 64
@@ -24,17 +23,6 @@ _Slots = list[Raw]
 _command_id_of, _runtime_id_of = attrgetter("command_id"), attrgetter("runtime_id")
 
 
-class Block(NamedTuple):
-    id: int
-    kind: str
-    disposition: str
-    records: int
-    names: bytes
-    body: bytes
-    # The index key of each slot, between spaces.
-    keys: str
-
-
 class _Zstd(threading.local):
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
@@ -44,21 +32,50 @@ class _Zstd(threading.local):
 _zstd = _Zstd()
 
 
-def blocks_of(settled: Mapping[tuple[str, str], Mapping[str, Record]], first_id: int) -> Iterator[Block]:
-    """`settled` is as a `Batch` has it."""
-    for (kind, disposition), by_key in settled.items():
-        keys, records = list(by_key), list(by_key.values())
-        start = 0
-        while start < len(records):
-            # Measured on the block itself, which brings its records into the CPU's cache for what follows.
-            part = records[start : start + SLOTS]
-            size = sum([len(record.raw or b"") + len(record.result or b"") for record in part])
-            del part[max(1, BYTES_PER_BLOCK * len(part) // (size + 1)) :]
-            names = names_of([*map(_command_id_of, part), *map(_runtime_id_of, part)])
-            yield Block(
-                first_id, kind, disposition, len(part), names, body_of(part), " ".join(keys[start : start + len(part)])
-            )
-            first_id, start = first_id + 1, start + len(part)
+class Block:
+    """Finished commands of one kind and disposition. It takes records until it is full or closed.
+
+    It compresses them the moment it is full, and lets them go, while they are still in the CPU's cache.
+    """
+
+    __slots__ = ("_records", "_size", "body", "disposition", "keys", "kind", "names")
+
+    def __init__(self, kind: str, disposition: str) -> None:
+        self.kind = kind
+        self.disposition = disposition
+        # The index key of each slot.
+        self.keys: list[str] = []
+        self._records: list[Record] = []
+        self._size = 0
+        # Both are empty until it is closed.
+        self.names = self.body = b""
+
+    def add(self, index_key: str, record: Record, size: int) -> None:
+        self.keys.append(index_key)
+        self._records.append(record)
+        self._size += size
+        if len(self.keys) == SLOTS or self._size >= BYTES_PER_BLOCK:
+            self.close()
+
+    def close(self) -> None:
+        if records := self._records:
+            self.names = names_of([*map(_command_id_of, records), *map(_runtime_id_of, records)])
+            self.body, self._records = body_of(records), []
+
+    def record(self, index_key: str) -> Stored:
+        slot = self.keys.index(index_key)
+        return records_in(self.body, [slot])[0] if self.body else self._records[slot]
+
+
+def blocks_of(kind: str, disposition: str, by_index_key: Mapping[str, Record]) -> list[Block]:
+    blocks: list[Block] = []
+    for index_key, record in by_index_key.items():
+        if not blocks or blocks[-1].body:
+            blocks.append(Block(kind, disposition))
+        blocks[-1].add(index_key, record, len(record.raw or b"") + len(record.result or b""))
+    for block in blocks[-1:]:
+        block.close()
+    return blocks
 
 
 def names_of(ids: list[str]) -> bytes:
