@@ -1,8 +1,8 @@
 """A journal in a PostgreSQL schema of its own."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from onceward_contracts.records import Isolation
@@ -10,7 +10,7 @@ from onceward_contracts.records import Isolation
 from .driver import TRANSACTIONS_MAX, Exclusive, Obstacle, Row, Wanted
 from .postgres_exclusive import exclusively
 from .postgres_pool import DATABASE_ERRORS, STATEMENT_SECONDS, Pool
-from .postgres_transaction import COMMIT_OWN, HandlerConnection, PostgresTransaction
+from .postgres_transaction import COMMITS_OWN, HandlerConnection, PostgresTransaction
 from .statements import statements
 from .writes import Writes
 
@@ -27,7 +27,7 @@ class PostgresDriver:
         self._handlers_pool = Pool(url, TRANSACTIONS_MAX, HandlerConnection)
         self.address = self._pool.address
         self.schema = f'"onceward_{app}"'
-        self._commit_own = self._qualified(COMMIT_OWN)
+        self._commit_own = list(map(self._qualified, COMMITS_OWN))
 
     def _qualified(self, sql: str) -> str:
         return sql.replace("journal.", f"{self.schema}.")
@@ -61,13 +61,8 @@ class PostgresDriver:
     async def write(self, writes: Writes) -> dict[int, Obstacle]:
         return dict(map(tuple, await self.query(_COMMIT_GROUP, *writes.columns())))
 
-    @asynccontextmanager
-    async def transaction(self, isolation: Isolation | None, idle_seconds: float) -> AsyncIterator[PostgresTransaction]:
-        async with self._handlers_pool.connection() as connection:
-            transaction = PostgresTransaction(connection, self._commit_own, self._pool)
-            await transaction.begin(isolation, idle_seconds)
-            yield transaction
-            await transaction.end()
+    def transaction(self, isolation: Isolation | None, idle_seconds: float) -> PostgresTransaction:
+        return PostgresTransaction(self._handlers_pool, self._commit_own, isolation, idle_seconds)
 
     async def close(self) -> None:
         self._pool.discard_idle()

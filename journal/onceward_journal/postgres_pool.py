@@ -2,9 +2,10 @@
 
 import asyncio
 import ssl
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import asyncpg
 
@@ -17,36 +18,95 @@ STATEMENT_SECONDS = 30
 _PASSING_STATES = ("08", "25006", "25P03", "40", "53", "55", "57", "58")
 DATABASE_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
+Connection: TypeAlias = "asyncpg.Connection[Any]"
+
+
+class Waiter(NamedTuple):
+    """`turn` gives a connection on which `opening` has been run, or else only the room for one."""
+
+    opening: str
+    turn: "asyncio.Future[Connection | None]"
+
 
 class Pool:
     """Unlike asyncpg's pool, it spends no round trip on a reset, and never waits on a broken connection."""
 
     def __init__(self, url: str, size: int, connection_class: Any = asyncpg.Connection) -> None:
         self._connection_class = connection_class
-        self._url, self.address, through_pgbouncer = read_url(url)
+        self._url, self.address, self._is_behind_pooler = read_url(url)
         # Transaction pooling moves a client between backends, which know nothing of its statements.
-        self._cached_statements = 0 if through_pgbouncer else 100
-        self._idle: list[asyncpg.Connection[Any]] = []
-        self._room = asyncio.Semaphore(size)
+        self._cached_statements = 0 if self._is_behind_pooler else 100
+        self._idle: list[Connection] = []
+        self._room = size
+        self._waiters: deque[Waiter] = deque()
         self._has_connected = False
 
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator["asyncpg.Connection[Any]"]:
+    async def connection(self) -> AsyncIterator[Connection]:
         """A connection that is kept for the next caller only if this one ends cleanly."""
-        async with self._room:
-            while self._idle and self._idle[-1].is_closed():
-                self._idle.pop()
-            connection = self._idle.pop() if self._idle else await self._connect()
-            try:
-                yield connection
-            except BaseException:
-                connection.terminate()
-                raise
-            self._idle.append(connection)
-
-    async def _connect(self) -> "asyncpg.Connection[Any]":
+        connection, _ = await self.take()
         try:
-            connection: asyncpg.Connection[Any] = await asyncpg.connect(
+            yield connection
+        except BaseException:
+            connection.terminate()
+            raise
+        finally:
+            self.give_back(connection)
+
+    async def take(self, opening: str = "") -> tuple[Connection, bool]:
+        """A connection, which must be given back, and whether its last user has run `opening` on it."""
+        connection = None
+        if self._room:
+            self._room -= 1
+        else:
+            turn: asyncio.Future[Connection | None] = asyncio.get_running_loop().create_future()
+            self._waiters.append(Waiter(opening, turn))
+            try:
+                connection = await turn
+            except asyncio.CancelledError:
+                if not turn.cancelled():
+                    self._give_up(turn.result())
+                raise
+        if connection is not None:
+            return connection, True
+        while self._idle and self._idle[-1].is_closed():
+            self._idle.pop()
+        try:
+            return self._idle.pop() if self._idle else await self._connect(), False
+        except BaseException:
+            self._give_up(None)
+            raise
+
+    def successor(self) -> Waiter | None:
+        """The next in line, who is now the caller's to serve. A pooler must get its server back between the two."""
+        return None if self._is_behind_pooler else self._next_waiter()
+
+    def _next_waiter(self) -> Waiter | None:
+        while self._waiters:
+            if not (waiter := self._waiters.popleft()).turn.cancelled():
+                return waiter
+        return None
+
+    def give_back(self, connection: Connection, successor: Waiter | None = None, is_opened: bool = False) -> None:
+        if not is_opened:
+            self._idle.append(connection)
+        if successor is None or successor.turn.cancelled():
+            self._give_up(connection if is_opened else None)
+        else:
+            successor.turn.set_result(connection if is_opened else None)
+
+    def _give_up(self, opened: "Connection | None") -> None:
+        """Pass on the room. A connection that was opened for someone who has gone is of use to nobody else."""
+        if opened is not None:
+            opened.terminate()
+        if waiter := self._next_waiter():
+            waiter.turn.set_result(None)
+        else:
+            self._room += 1
+
+    async def _connect(self) -> Connection:
+        try:
+            connection: Connection = await asyncpg.connect(
                 self._url,
                 timeout=CONNECT_SECONDS,
                 connection_class=self._connection_class,

@@ -2,6 +2,8 @@
 
 import asyncio
 import secrets
+from collections import defaultdict
+from itertools import pairwise
 
 import asyncpg
 import pytest
@@ -26,20 +28,39 @@ async def table(postgres):
     await connection.close()
 
 
-async def test_it_takes_four_round_trips_and_no_commit_before_them(postgres, table, monkeypatch):
-    app, (name, rows), trips = App("desk"), table, []
-    begin, commit = PostgresTransaction.begin, PostgresTransaction.commit
+@pytest.fixture
+def trips(monkeypatch):
+    """The round trips of each transaction that commits."""
+    enter, commit, counts = PostgresTransaction.__aenter__, PostgresTransaction.commit, []
+    sent_before = {}
 
-    async def noting_begin(transaction, *options):
-        trips.append(-transaction.connection._protocol.queries_count)
-        await begin(transaction, *options)
+    async def noting_enter(transaction):
+        await enter(transaction)
+        sent_before.setdefault(transaction.connection, 0)
+        return transaction
 
     async def noting_commit(transaction, writes):
-        await commit(transaction, writes)
-        trips[-1] += transaction.connection._protocol.queries_count
+        obstacle = await commit(transaction, writes)
+        sent = transaction.connection._protocol.queries_count
+        counts.append(sent - sent_before[transaction.connection])
+        sent_before[transaction.connection] = sent
+        return obstacle
 
-    monkeypatch.setattr(PostgresTransaction, "begin", noting_begin)
+    monkeypatch.setattr(PostgresTransaction, "__aenter__", noting_enter)
     monkeypatch.setattr(PostgresTransaction, "commit", noting_commit)
+    return counts
+
+
+def fan_out(app, sessions, kinds):
+    @app.command("fan", effects="state")
+    async def fan(ctx):
+        for kind in kinds:
+            for number in range(sessions):
+                ctx.send(kind, number, session_id=str(number))
+
+
+async def test_it_takes_four_round_trips_and_no_commit_before_them(postgres, table, trips):
+    app, (name, rows) = App("desk"), table
 
     @app.command("book", effects="transaction")
     async def book(ctx):
@@ -49,8 +70,72 @@ async def test_it_takes_four_round_trips_and_no_commit_before_them(postgres, tab
 
     async with Harness(app, journal=postgres) as worker:
         assert [(await worker.call("s", "book", command_id=id_)).result for id_ in "abc"] == [0, 0, 0]
-    # The first also prepares its statements.
-    assert (trips[1:], await rows()) == ([4, 4], ["a", "b", "c"])
+    assert (trips, await rows()) == ([4, 4, 4], ["a", "b", "c"])
+
+
+async def test_one_that_waits_for_a_connection_begins_with_the_commit_before_it(postgres, table, trips):
+    app, (name, rows) = App("desk"), table
+    fan_out(app, 100, ["book"])
+
+    @app.command("book", effects="transaction")
+    async def book(ctx):
+        await ctx.db.execute(f"INSERT INTO {name} VALUES ($1)", ctx.session_id)
+
+    async with Harness(app, journal=postgres) as worker:
+        await worker.call("s", "fan")
+        await worker.advance(1)
+    assert (set(trips), len(await rows())) == ({3, 4}, 100)
+
+
+async def test_in_a_backlog_each_has_its_own_level_and_time_and_nothing_of_the_one_before(postgres, table):
+    app, (name, rows), levels = App("desk"), table, ["serializable", "read_committed", "repeatable_read"]
+    fan_out(app, 60, levels)
+    seen = defaultdict(list)
+    looking = """SELECT current_setting('transaction_isolation'), current_setting('search_path'),
+        now(), clock_timestamp()"""
+
+    async def book(ctx, number):
+        level, path, began, clock = await ctx.db.fetchrow(looking)
+        seen[number].append((level.replace(" ", "_"), path, began, clock))
+        # Some fail in the very message that would begin the next.
+        for _ in range(2 if number % 4 == 0 else 1):
+            await ctx.db.execute(f"INSERT INTO {name} VALUES ($1)", ctx.command_id)
+        await ctx.db.execute("SET search_path = elsewhere, public")
+
+    for level in levels:
+        app.command(level, effects="transaction", isolation=level, retries=0, pause_after=None)(book)
+    async with Harness(app, journal=postgres) as worker:
+        await worker.call("s", "fan")
+        await worker.advance(60)
+        open_ones = "SELECT 1 FROM pg_stat_activity WHERE state LIKE 'idle in%' AND query LIKE '%' || $1 || '%'"
+        assert await worker.journal.driver.query(open_ones, worker.journal.driver.schema) == []
+    assert len(await rows()) == 45 * 3
+    for runs in seen.values():
+        assert list(dict.fromkeys(run[:2] for run in runs)) == [(level, '"$user", public') for level in levels]
+        assert all(earlier[3] < later[2] for earlier, later in pairwise(runs))
+
+
+async def test_what_it_emits_sends_and_sets_commits_with_it(postgres):
+    app = App("desk")
+
+    @app.command("book", effects="transaction")
+    async def book(ctx, state):
+        ctx.emit("booked")
+        ctx.send("note")
+        ctx.send("note", delay=5)
+        ctx.state = state
+
+    @app.command("note", effects="state")
+    async def note(ctx):
+        return dict(ctx.state)
+
+    async with Harness(app, journal=postgres) as worker:
+        for state in ({"a - b": "é \\0"}, {}):
+            await worker.call("s -", "book", state)
+            await worker.restart()
+            await worker.advance(6)
+            assert [answer.result for answer in worker.answers()[-2:]] == [state] * 2
+        assert [event.name for event in worker.events()] == ["booked"] * 2
 
 
 async def test_a_crash_before_its_commit_leaves_nothing_and_it_runs_again(postgres, table):

@@ -80,6 +80,9 @@ SELECT ('a handler may not COMMIT; Onceward does that ' || pg_backend_pid())::in
 -- name: has_written_nothing
 SELECT pg_current_xact_id_if_assigned() IS NULL;
 
+-- name: set_writes
+SELECT pg_catalog.set_config('onceward.writes', $1, true) IS NULL;
+
 -- name: declare_writes
 DECLARE onceward_writes CURSOR FOR SELECT {columns};
 
@@ -88,7 +91,7 @@ DECLARE onceward_writes CURSOR FOR SELECT {columns};
 CLOSE onceward_guard;
 SET CONSTRAINTS ALL IMMEDIATE;
 SET LOCAL ROLE NONE;
-SELECT journal.commit_own();
+SELECT journal.commit_own({has_more});
 CLOSE ALL;
 COMMIT AND CHAIN;
 {reset};

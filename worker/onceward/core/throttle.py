@@ -120,7 +120,8 @@ class Limits:
     def __init__(self, handlers: Mapping[str, Handler], concurrency: int, monotonic: Callable[[], float]) -> None:
         # `state` handlers have slots apart, so that slow outside calls cannot keep an interrupt waiting.
         self.outside = Slots(concurrency)
-        state, connections = Slots(concurrency), Slots(TRANSACTIONS_MAX)
+        state = Slots(concurrency)
+        self.connections = Slots(TRANSACTIONS_MAX)
         # Background work takes one if workers have died under it, so that it and a lone suspect never share blame.
         self.suspects = Slots(sys.maxsize)
         self.alone = Alone([self.suspects, self.outside, state])
@@ -128,7 +129,7 @@ class Limits:
             kind: Throttle(
                 handler,
                 [
-                    *([connections] if handler.mode.uses_database else []),
+                    *([self.connections] if handler.mode.uses_database else []),
                     self.outside if handler.mode.calls_out else state,
                 ],
                 monotonic,

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 class Slots:
@@ -22,14 +23,14 @@ class Slots:
         return len(self._queue)
 
     def try_take(self) -> bool:
-        if self.free and not self._queue:
+        if self.free > 0 and not self._queue:
             self.free -= 1
             return True
         return False
 
     def take_then(self, granted: Callable[[], None]) -> None:
         """Call back as soon as a slot is taken, which may be now. The callback answers for giving it back."""
-        if self._queue or not self.free:
+        if self._queue or self.free < 1:
             self._queue.append((1, granted))
         else:
             self.free -= 1
@@ -50,6 +51,15 @@ class Slots:
     async def until_free(self, count: int) -> None:
         await self.take(count)
         self.give(count)
+
+    @contextmanager
+    def one_more(self) -> Iterator[None]:
+        """For a holder that is about to give its slot back, and lets the next one get ready meanwhile."""
+        self.give()
+        try:
+            yield
+        finally:
+            self.free -= 1
 
     def give(self, count: int = 1) -> None:
         self.free += count

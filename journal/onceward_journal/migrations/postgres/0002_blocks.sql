@@ -188,9 +188,11 @@ DECLARE
     highest bigint;
 BEGIN
     PERFORM journal.make_durable();
-    INSERT INTO journal.commits SELECT * FROM unnest(
-        w.partitions, w.epochs, w.numbers, w.published, w.counts, w.first_blocks, w.last_blocks, w.outgoing, w.prefixes
-    );
+    IF w.partitions IS NOT NULL THEN
+        INSERT INTO journal.commits
+        SELECT unnest(w.partitions), unnest(w.epochs), unnest(w.numbers), unnest(w.published), unnest(w.counts),
+            unnest(w.first_blocks), unnest(w.last_blocks), unnest(w.outgoing), unnest(w.prefixes);
+    END IF;
     IF w.block_ids IS NOT NULL THEN
         INSERT INTO journal.blocks
         SELECT unnest(w.block_ids), now_ms, unnest(w.block_kinds), unnest(w.block_dispositions),
@@ -307,27 +309,51 @@ BEGIN
     END IF;
 END $$;
 
--- The last step of a handler's own transaction. Its rows come through a cursor, so that this call and the COMMIT
--- can go in one message with no value in its text. It raises rather than let that COMMIT pass.
-CREATE FUNCTION journal.commit_own() RETURNS void LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
-SET enable_hashjoin = off SET enable_mergejoin = off
+-- The last step of a handler's own transaction. Its values come through a setting and a cursor, so that this call and
+-- the COMMIT can go in one message with none in its text, which the server logs. It raises rather than let that pass.
+CREATE FUNCTION journal.commit_own(has_more boolean) RETURNS void LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
+AS $$
+DECLARE
+    -- The rows that every such commit has. Written singly, they take half the time that `write_rows` would.
+    w text[] := string_to_array(current_setting('onceward.writes'), ' ', '-');
+    own_partition integer := w[1];
+    own_epoch bigint := w[2];
+    needed bigint := w[6];
+    block bigint := w[7];
+    now_ms bigint := journal.now_ms();
+    durability text := journal.make_durable();
+BEGIN
+    PERFORM FROM journal.grants g WHERE g.partition = own_partition AND g.epoch = own_epoch FOR KEY SHARE;
+    IF NOT FOUND THEN
+        RAISE 'fenced' USING ERRCODE = 'OW001';
+    END IF;
+    -- An older snapshot would not show the latest commit. There the next group commit finds any gap.
+    INSERT INTO journal.commits (partition, epoch, number, count, first_block, last_block, outgoing)
+    SELECT own_partition, own_epoch, w[3]::bigint, w[4]::integer, block, block, decode(w[5], 'hex')
+    WHERE needed IS NULL OR current_setting('transaction_isolation') <> 'read committed' OR EXISTS (
+        SELECT FROM journal.commits c WHERE c.partition = own_partition AND c.epoch = own_epoch AND c.number >= needed
+    );
+    IF NOT FOUND THEN
+        RAISE 'gap' USING ERRCODE = 'OW001';
+    END IF;
+    INSERT INTO journal.blocks VALUES (block, now_ms, w[8], w[9], 1, decode(w[10], 'hex'), decode(w[11], 'hex'));
+    INSERT INTO journal.keys VALUES (w[12]::uuid, block * 64);
+    UPDATE journal.sessions s SET sequence = w[14]::bigint, touched_ms = now_ms,
+        state = coalesce(decode(w[15], 'hex'), s.state)
+    WHERE s.session_id = decode(w[13], 'hex');
+    IF has_more THEN
+        PERFORM journal.write_more();
+    END IF;
+END $$;
+
+CREATE FUNCTION journal.write_more() RETURNS void LANGUAGE plpgsql
+SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
 DECLARE
     given refcursor := 'onceward_writes';
     w journal.writes;
 BEGIN
     FETCH given INTO w;
-    PERFORM FROM journal.grants g WHERE g.partition = w.partitions[1] AND g.epoch = w.epochs[1] FOR KEY SHARE;
-    IF NOT FOUND THEN
-        RAISE 'fenced' USING ERRCODE = 'OW001';
-    END IF;
-    -- An older snapshot would not show the latest commit. There the next group commit finds any gap.
-    IF w.needed_numbers IS NOT NULL AND current_setting('transaction_isolation') = 'read committed' AND NOT EXISTS (
-        SELECT FROM journal.commits c
-        WHERE c.partition = w.partitions[1] AND c.epoch = w.epochs[1] AND c.number >= w.needed_numbers[1]
-    ) THEN
-        RAISE 'gap' USING ERRCODE = 'OW001';
-    END IF;
     PERFORM journal.write_rows(w);
 END $$;

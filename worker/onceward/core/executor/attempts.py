@@ -236,7 +236,9 @@ class Attempts:
                 if type(value) is Raised:
                     return _explained(transaction, value.error)
                 try:
-                    await self._settler.settle(lane, delivery, attempt, succeeded(attempt, ctx, value), transaction)
+                    # The next in line then waits for this connection, and its BEGIN can go with this COMMIT.
+                    with self._limits.connections.one_more():
+                        await self._settler.settle(lane, delivery, attempt, succeeded(attempt, ctx, value), transaction)
                 except (TransactionBrokenError, TransactionConflictError, *UNSAVABLE) as error:
                     return error
                 self._limits.throttles[handler.kind].worked()
