@@ -5,13 +5,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import product
 
 import orjson
 import psutil
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer
 
 from benchmarks import ours
-from benchmarks.builds import Build
+from benchmarks.builds import CURRENT, RELEASED
 from benchmarks.drain import running_worker
 from benchmarks.ours import Row, Servers
 from benchmarks.peers.registry import PIPE
@@ -58,7 +59,7 @@ def _percentiles(latencies: list[float]) -> tuple[float, float]:
     return cuts[49] * 1000, cuts[98] * 1000
 
 
-def measure(servers: Servers, build: Build) -> Iterator[Row]:
+def measure(servers: Servers) -> Iterator[Row]:
     with (
         fresh_topics(servers.kafka, 16) as topics,
         PIPE.launch(topics) as launch,
@@ -66,7 +67,7 @@ def measure(servers: Servers, build: Build) -> Iterator[Row]:
     ):
         median, pipe_p99 = _percentiles(_latencies(topics, Workload(commands=COMMANDS, redelivered=0)))
     yield "The pipe, no journal", f"p50 {median:.1f} ms, p99 {pipe_p99:.1f} ms"
-    for kind in ("state", "at_most_once"):
+    for kind, build in product(("state", "at_most_once"), (CURRENT, RELEASED)):
         with (
             fresh_topics(servers.kafka, 16) as topics,
             scratch_database(servers.postgres) as database,
@@ -75,4 +76,4 @@ def measure(servers: Servers, build: Build) -> Iterator[Row]:
             median, p99 = _percentiles(_latencies(topics, Workload(commands=COMMANDS, redelivered=0, kind=kind)))
             yield f"{build.title}, {kind}", f"p50 {median:.1f} ms, p99 {p99:.1f} ms ({p99 / pipe_p99:.1f}x the pipe's)"
             if kind == "at_most_once":
-                yield "An idle worker", f"{psutil.Process(worker.pid).cpu_percent(IDLE_SECONDS):.1f}% of a core"
+                yield f"{build.title}, idle", f"{psutil.Process(worker.pid).cpu_percent(IDLE_SECONDS):.1f}% of a core"

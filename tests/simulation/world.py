@@ -200,7 +200,8 @@ class World:
             self.note("HEALING")
             if await self._settle():
                 self.clients.probe()
-                await self._settle()
+                if await self._settle():
+                    self._count_slots()
                 await self._verify()
         finally:
             self._is_over = True
@@ -232,6 +233,14 @@ class World:
             or [place for place, log in enumerate(cluster.commands) if cluster.start_offset(place) < len(log.records)]
             or self.database.execute(owed).fetchall()
         )
+
+    def _count_slots(self) -> None:
+        """A slot is the process's, so one that a lost partition kept would be gone for good."""
+        for node in self.nodes:
+            if (engine := node.process.engine) and not any(owned.runner.busy for owned in engine.partitions.values()):
+                slots = engine.shared.limits.outside
+                if slots.free != slots.size:
+                    self.failures.append(f"{node} is idle, with {slots.free} of its {slots.size} slots free.")
 
     async def _verify(self) -> None:
         """The operators' own audit must find nothing either, while the workers are still there."""
