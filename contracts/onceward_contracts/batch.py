@@ -128,8 +128,8 @@ class Batch:
             self.add(session, running(prefix))
         self.sequences[session.key] = session.sequence
         if state is not None:
+            self.size += len(state) - len(self.states.get(session.key, b""))
             self.states[session.key] = session.state = state
-            self.size += len(state)
 
     def add(self, session: Session, item: Pending) -> None:
         session.add(item)

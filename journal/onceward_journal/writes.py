@@ -54,10 +54,6 @@ class SessionRow(NamedTuple):
     state: bytes | None
 
 
-# The class's own constructor is written in Python, and a commit can have a session for each command.
-_session_row = partial(tuple.__new__, SessionRow)
-
-
 class ItemRow(NamedTuple):
     session_key: bytes
     kind: str
@@ -67,6 +63,10 @@ class ItemRow(NamedTuple):
     due_ms: int | None
     holds: bool
     since_ms: int
+
+
+# The classes' own constructors are written in Python, and a commit can have such a row for each command.
+_session_row, _item_row = partial(tuple.__new__, SessionRow), partial(tuple.__new__, ItemRow)
 
 
 class DoneRequest(NamedTuple):
@@ -135,7 +135,7 @@ class Writes(NamedTuple):
             blocks,
             list(map(_session_row, zip(sequences, sequences.values(), map(batch.states.get, sequences), strict=True))),
             [
-                ItemRow(*key, partition, item.body, item.due_ms, item.holds, item.since_ms)
+                _item_row((*key, partition, item.body, item.due_ms, item.holds, item.since_ms))
                 for key, item in batch.pending.items()
                 if item is not None
             ],

@@ -27,6 +27,12 @@ class Raised:
     def __init__(self, error: BaseException) -> None:
         self.error = error
 
+    def take(self) -> BaseException:
+        """The error's traceback keeps the frames that keep this. Left in it, all would wait for a collection."""
+        error = self.error
+        del self.error
+        return error
+
 
 class Waiting(NamedTuple):
     """A call that has begun, and waits. The task that began it must be the one to `finish` it."""

@@ -25,15 +25,17 @@ class Signal:
     def waiting(self) -> int:
         return len(self._waiters)
 
-    def fire(self, count: int | None = None) -> None:
-        """Wake the first so many, or all."""
-        if waiters := self._waiters:
-            self._waiters = [] if count is None else waiters[count:]
-            for waiter in waiters[:count]:
-                if callable(waiter):
-                    waiter()
-                elif not waiter.done():
-                    waiter.set_result(None)
+    def fire(self, count: int | None = None) -> int:
+        """Wake the first so many, or all, and say how many that was."""
+        if not (waiters := self._waiters):
+            return 0
+        woken, self._waiters = waiters[:count], [] if count is None else waiters[count:]
+        for waiter in woken:
+            if callable(waiter):
+                waiter()
+            elif not waiter.done():
+                waiter.set_result(None)
+        return len(woken)
 
     def then(self, callback: Callable[[], None]) -> None:
         """Wait for the next firing, with no task."""

@@ -166,7 +166,7 @@ class Attempts:
         self, lane: Lane, delivery: Delivery, handler: Handler, attempt: Attempt, ctx: Context, value: Any
     ) -> _Verdict | None:
         if type(value) is Raised:
-            return self._failed(lane, delivery, handler, attempt, value.error)
+            return self._failed(lane, delivery, handler, attempt, value.take())
         try:
             ending = succeeded(attempt, ctx, value)
         except UNSAVABLE as error:

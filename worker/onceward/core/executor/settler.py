@@ -133,8 +133,8 @@ class Settler:
     def settle_bare(
         self, lane: Lane, delivery: Delivery, ctx: Context, value: Any, effects: Effects, sequence: int, started_ms: int
     ) -> Record | None:
-        """A short cut for a first attempt from Kafka with no pin and no hook. `None` if it did more than succeed."""
-        if ctx._changes is not None or type(value) in _NOT_A_RESULT:
+        """A short cut for a first attempt from Kafka with no pin and no hook. `None` unless it was applied."""
+        if type(value) in _NOT_A_RESULT:
             return None
         try:
             result = None if value is None else jsontext.dump(value, "result", RESULT_BYTES_MAX)
@@ -147,6 +147,8 @@ class Settler:
             delivery.command, delivery.envelope, key, effects, result, self._epoch, sequence, started_ms, now_ms
         )
         commit = self._writer.staging()
+        if ctx._changes is not None:
+            commit.change(session, ctx._changes, record.runtime_id, record.trace, now_ms)
         self._entries.records[index_key] = commit.settle(session, index_key, key, record, state)
         lane.finish(commit, delivery, record)
         return record

@@ -111,13 +111,12 @@ class Runner:
                 if not is_new and type(work) is Pending and work.kind in (RETRY, DOUBT):
                     lane.task = self.tasks.start(self.serve(lane, 0, None, True))
                     return
-                if has_worked and self._monotonic() >= until:
+                if is_full := writer.staged is not None and writer.staged.size > STAGED_BYTES_MAX:
+                    await lane.wait_to_begin(writer.catch_up())
+                if is_full or (has_worked and self._monotonic() >= until):
                     lane.task = None
                     self._line_up(lane)
                     return
-                if writer.staged is not None and writer.staged.size > STAGED_BYTES_MAX:
-                    await lane.wait_to_begin(writer.catch_up())
-                    continue
                 source.popleft()
                 has_worked, is_new = True, False
                 if type(work) is not Delivery:

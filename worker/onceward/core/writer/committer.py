@@ -11,7 +11,7 @@ from ..ports import Ports
 from .writer import Commit, Writer
 
 # Below this many lanes, a second commit costs more than the overlap gains.
-SURPLUS_MIN = 24
+LANES_PER_TURN = 24
 
 
 class Committer:
@@ -57,14 +57,15 @@ class Committer:
             await asyncio.sleep(0)
 
     async def _even_out(self, durable: list[Commit]) -> None:
-        """Split the lanes that await their prefixes in two, so that one half runs while the other's commit is out."""
-        surplus = (_waiting_for(durable) - self.waiting()) // 2
-        if surplus >= SURPLUS_MIN:
+        """Wake a few lanes at a time, until as many await the next commit as are left to run while it is out.
+
+        Slow handlers thereby start apart, and so do not all end, and wait for a commit, together.
+        """
+        while _waiting_for(durable) - self.waiting() >= 2 * LANES_PER_TURN:
+            count = LANES_PER_TURN
             for commit in durable:
-                count = min(surplus, commit.durable.waiting())
-                commit.durable.fire(count)
-                surplus -= count
-            # They run their handlers in one turn of the loop, and stage their next prefixes in another.
+                count -= commit.durable.fire(count)
+            # They run their handlers in one turn of the loop, and may stage their next prefixes in another.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
 
