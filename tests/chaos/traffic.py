@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from confluent_kafka import Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from tests.chaos.scene import QUIET, Scene, command
 from tests.rig import PATIENCE_SECONDS, eventually
@@ -46,12 +46,22 @@ class Traffic:
     def send(self, count: int) -> None:
         chance, since = self._chance, self._scene.ledger.size
         for kind in chance.choices(list(MIX), list(MIX.values()), k=count):
-            record = self._command(kind, since)
+            while not self._produce(record := self._command(kind, since)):
+                pass
             self.sent += 1
             self._recent.append(record)
-            self._producer.produce(self._scene.topic, **record)
             if chance.random() < REDELIVERED:
-                self._producer.produce(self._scene.topic, **chance.choice(self._recent))
+                self._produce(chance.choice(self._recent))
+
+    def _produce(self, record: dict) -> bool:
+        """False for a partition so new that a worker has its lease, and this producer has yet to hear of it."""
+        try:
+            self._producer.produce(self._scene.topic, **record)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError._UNKNOWN_PARTITION:
+                raise
+            return False
+        return True
 
     async def until_sent(self, count: int) -> None:
         await eventually(lambda: self.sent >= count)

@@ -12,7 +12,7 @@ from pydantic import AfterValidator
 from onceward import App, Applied, Failure, SourceRecord
 from onceward.relay.decoding import Decoder
 from onceward.testing import Harness
-from tests.seam.ledger_app import admitted
+from tests.roles.direct.ledger_app import admitted
 
 user = ContextVar("user", default="nobody")
 

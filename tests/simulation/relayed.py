@@ -13,7 +13,7 @@ from typing import NamedTuple
 import orjson
 
 from onceward import Refuse, Retry, SourceRecord
-from onceward.core.handlers import Callee
+from onceward.core.invoke import Callee
 from onceward.relay.adoption import adopt
 from onceward.relay.decoding import Decoder
 from onceward.relay.progress import HOLD_AFTER

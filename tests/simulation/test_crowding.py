@@ -11,7 +11,7 @@ from tests.simulation.world import World
 
 
 def test_the_paths_for_heavy_load_keep_every_promise(monkeypatch):
-    monkeypatch.setattr(committer, "SURPLUS_MIN", 1)
+    monkeypatch.setattr(committer, "LANES_PER_TURN", 1)
     monkeypatch.setattr(writer, "LIGHT_PREFIX_MS", 0)
     monkeypatch.setattr(publisher, "BUSY_MESSAGES", 2)
     monkeypatch.setattr(runner, "STAGED_BYTES_MAX", 100)

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tests.connections.refusals import refusing_address
+from tests.cli.refusals import refusing_address
 from tests.telemetry.receiver import Receiver
 
 

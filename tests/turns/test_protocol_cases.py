@@ -13,7 +13,7 @@ from onceward_contracts.wire import Event
 from onceward_journal import JournalUnavailableError, open_journal
 from tests import stored
 from tests.rig import eventually
-from tests.seam.ledger_app import admitted, closure, runtime_id
+from tests.roles.direct.ledger_app import admitted, closure, runtime_id
 from tests.turns.desk import Desk, Note, data_of, names, say
 
 

@@ -19,7 +19,8 @@ from onceward_contracts.wire import Command, decode_with_digits
 from .api.payloads import Shape
 from .api.payloads.drawn import read_alike
 from .core.engine import Program
-from .core.handlers import Callee, Handler, Read
+from .core.handlers import Handler, Read
+from .core.invoke import Callee
 from .errors import SetupError
 from .settings import check_app_name, check_topic_name
 

@@ -27,7 +27,6 @@ class Delivery(Struct, gc=False):
     # What its handler is given, once it is admitted.
     argument: Any = None
     parked_as: str | None = None
-    is_sampled: bool = False
     span: Span | None = None
     # For a direct call: how the delivery ended, and whether it was a duplicate.
     reply: "asyncio.Future[tuple[Result, bool]] | None" = None

@@ -12,7 +12,7 @@ from onceward_contracts.records import Envelope, Isolation
 from onceward_contracts.rules.modes import Mode
 from onceward_contracts.wire import Command
 
-from ..runtime.contexts import own_context
+from .invoke import Callee, Raised, call_now
 
 log = logging.getLogger("onceward")
 
@@ -21,12 +21,6 @@ Read = Callable[[Command, Envelope], Any]
 
 # Past this size, a check written in Python could keep the loop from renewing its leases.
 _SLOW_CHECK_BYTES = 8_000
-
-
-@dataclass(frozen=True, slots=True)
-class Callee:
-    function: Callable[..., Any]
-    in_thread: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -65,13 +59,14 @@ class Handler:
         return self.read_now(command, envelope)
 
     def read_now(self, command: Command, envelope: Envelope) -> Any:
-        try:
-            return command.payload if self.read is None else own_context().run(self.read, command, envelope)
-        except BaseException as error:
-            if isinstance(error, OncewardError) and stated(error):
-                raise
-            log.error("The check of a %r payload failed.", self.kind, exc_info=error)
-            raise ValidatorFailedError(self.kind, type(error).__name__) from error
+        value = command.payload if self.read is None else call_now(self.read, command, envelope)
+        if type(value) is not Raised:
+            return value
+        error = value.take()
+        if isinstance(error, OncewardError) and stated(error):
+            raise error
+        log.error("The check of a %r payload failed.", self.kind, exc_info=error)
+        raise ValidatorFailedError(self.kind, type(error).__name__) from error
 
 
 @dataclass(eq=False)

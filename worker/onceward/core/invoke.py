@@ -2,10 +2,10 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextvars import Context
+from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any, NamedTuple
 
@@ -13,10 +13,13 @@ from onceward_contracts.endings import HandlerTimedOutError
 from onceward_contracts.invocation import Refuse, Retry
 
 from ..runtime.contexts import own_context, resumed_in, steps_of
-from .handlers import Callee
 from .ports import Span
 
-log = logging.getLogger("onceward")
+
+@dataclass(frozen=True, slots=True)
+class Callee:
+    function: Callable[..., Any]
+    in_thread: bool = False
 
 
 class Raised:
@@ -150,15 +153,20 @@ class Invoker:
         timer = loop.call_later(timeout, if_overdue) if timeout and if_overdue else None
         self.waiting_for_threads.add(task)
         try:
-            return await loop.run_in_executor(self._threads, context.run, _call_and_catch, callee.function, arguments)
+            return await loop.run_in_executor(self._threads, _call_in, context, callee.function, arguments)
         finally:
             self.waiting_for_threads.discard(task)
             if timer is not None:
                 timer.cancel()
 
 
-def _call_and_catch(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def call_now(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For code that cannot wait, such as a validator. Gives its value, or `Raised`."""
+    return _call_in(own_context(), function, arguments)
+
+
+def _call_in(context: Context, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     try:
-        return function(*arguments)
+        return context.run(function, *arguments)
     except BaseException as error:
         return Raised(error)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onceward_contracts import ValidationError, answers, members
+from onceward_contracts.endings import HandlerTimedOutError
 from onceward_contracts.invocation import Refuse, Retry
 from onceward_contracts.problem import OncewardError, WireError
 from onceward_contracts.records import Envelope, Message, Origin
@@ -14,9 +15,7 @@ from onceward_contracts.wire import encode_command
 
 from ..api.source import SourceRecord
 from ..core.engine import Program
-from ..core.handlers import Callee
-from ..core.invoke import Raised
-from ..runtime.contexts import awaited_in, own_context
+from ..core.invoke import Callee, Invoker, Raised, call_now
 
 DECODE_SECONDS = 60
 
@@ -49,11 +48,10 @@ class Decoder:
 
     async def decode(self, records: Sequence[SourceRecord]) -> list[Decoded]:
         """In order, and no further than the first record that is to be tried again."""
-        function = self._callee.function
         if self._callee.in_thread:
-            results = await asyncio.to_thread(_call_each, function, records)
+            results = await asyncio.to_thread(_call_each, self._callee.function, records)
         else:
-            results = await _await_each(function, records)
+            results = await _await_each(self._callee, records)
         return [await self._judge(record, result) for record, result in zip(records, results, strict=False)]
 
     async def _judge(self, record: SourceRecord, result: Any) -> Decoded:
@@ -88,31 +86,26 @@ class Decoder:
 def _call_each(function: Callable[[SourceRecord], Any], records: Sequence[SourceRecord]) -> list[Any]:
     results = []
     for record in records:
-        try:
-            results.append(own_context().run(function, record))
-        except Retry as retry:
-            return [*results, Raised(retry)]
-        except BaseException as error:
-            results.append(Raised(error))
+        results.append(result := call_now(function, record))
+        if _asks_for_retry(result):
+            break
     return results
 
 
-async def _await_each(function: Callable[[SourceRecord], Any], records: Sequence[SourceRecord]) -> list[Any]:
-    results = []
+async def _await_each(callee: Callee, records: Sequence[SourceRecord]) -> list[Any]:
+    task, results = asyncio.current_task(), []
+    assert task is not None
+    # A cancellation that leaks from the decoder's own tasks is its failure, and not our end.
+    invoker = Invoker(None, asyncio.get_running_loop().time, lambda: task.cancelling() > 0)
     for record in records:
-        try:
-            async with asyncio.timeout(DECODE_SECONDS):
-                results.append(await awaited_in(own_context(), function(record)))
-        except Retry as retry:
-            return [*results, Raised(retry)]
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            # A cancellation that leaks from the decoder's own tasks is its failure, and not our end.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from error
-            results.append(Raised(error))
+        results.append(result := await invoker.call(callee, (record,), DECODE_SECONDS))
+        if _asks_for_retry(result):
+            break
     return results
+
+
+def _asks_for_retry(result: object) -> bool:
+    return type(result) is Raised and isinstance(result.error, Retry)
 
 
 def _envelope(record: SourceRecord, raw: bytes | None) -> Envelope:
@@ -124,4 +117,6 @@ def _envelope(record: SourceRecord, raw: bytes | None) -> Envelope:
 
 
 def _published(error: BaseException) -> WireError:
+    if isinstance(error, HandlerTimedOutError):
+        error = TimeoutError()
     return answers.stated(error) or DecoderFailedError(type(error).__name__).to_wire()

@@ -14,7 +14,7 @@ from onceward_journal.views import open_work
 
 from ..api.context import Context
 from ..app import App
-from ..core.handlers import Callee
+from ..core.invoke import Callee
 from ..core.ports import Clock, Tuning
 from ..errors import SetupError
 from . import journals

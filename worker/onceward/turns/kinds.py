@@ -12,7 +12,8 @@ from onceward_contracts.wire import Command
 
 from ..api.context import Context
 from ..core.engine import Program
-from ..core.handlers import Callee, Handler
+from ..core.handlers import Handler
+from ..core.invoke import Callee
 from ..core.lane import Lane
 from . import events
 from .declarations import GateHandler, Script

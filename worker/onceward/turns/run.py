@@ -14,12 +14,10 @@ from onceward_contracts.wire import decode_command
 
 from ..api.context import UNSAVABLE
 from ..api.payloads.drawn import read_alike
-from ..core.handlers import Callee
-from ..core.invoke import Raised
+from ..core.invoke import Callee, Raised, call_now
 from ..core.lane import Lane
 from ..core.partition import OwnedPartition
 from ..core.ports import Span
-from ..runtime.contexts import own_context
 from ..runtime.signals import within
 from . import events
 from .declarations import Gate, GateHandler, Script, TurnCode
@@ -45,7 +43,7 @@ class Run:
         self._span: Span | None = None
         self._turn = Turn(owned.ports, lane, work, self._command)
         # Before the work is stored as started, so that the defaults that they draw are stored with it.
-        self._arguments = own_context().run(self._read_arguments)
+        self._arguments = call_now(self._read_arguments)
         self._stopped: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def interrupt(self, changes: Changes) -> None:
@@ -98,16 +96,13 @@ class Run:
             return Raised(TypeError(f"a turn returns None or a gate's open(...), not {type(value).__name__}"))
         return value
 
-    def _read_arguments(self) -> tuple[Any, ...] | Raised:
+    def _read_arguments(self) -> tuple[Any, ...]:
         work, shape = self._work, self._step.shape
         handler = self._script.gates[work.gate.name] if work.gate else None
         draws_defaults = (shape and shape.draws_defaults) or (handler and handler.draws_defaults)
-        try:
-            if work.repeatable and draws_defaults:
-                return read_alike(partial(self._read, handler), work.envelope)
-            return self._read(handler)
-        except BaseException as error:
-            return Raised(error)
+        if work.repeatable and draws_defaults:
+            return read_alike(partial(self._read, handler), work.envelope)
+        return self._read(handler)
 
     def _read(self, handler: GateHandler | None) -> tuple[Any, ...]:
         work, response = self._work, self._command.gate_response

@@ -5,16 +5,16 @@ from onceward_contracts.problem import OncewardError
 from onceward_contracts.records import Attempt, Record
 from onceward_contracts.rules import admit
 
-from ..delivery import DedupeEntries, Delivery
+from ..delivery import Delivery
 from ..handlers import Handler
 from ..lane import Lane
-from ..writer import Writer
+from .parts import Parts
 
 
 class Admission:
-    def __init__(self, writer: Writer, entries: DedupeEntries) -> None:
-        self._writer = writer
-        self._entries = entries
+    def __init__(self, parts: Parts) -> None:
+        self._writer = parts.writer
+        self._entries = parts.entries
 
     def answers(self, lane: Lane, delivery: Delivery, handler: Handler | None) -> bool:
         """Forward, park or reject the delivery, or answer it as a repeat. False if it is a command to run now."""

@@ -21,12 +21,12 @@ from ...api.context import UNSAVABLE, Context
 from ...runtime.backoff import backoff_seconds
 from ..delivery import Delivery
 from ..handlers import Handler
-from ..invoke import Invoker, Raised, Waiting
+from ..invoke import Raised, Waiting
 from ..lane import Lane
-from ..ports import Ports
-from ..throttle import Alone, Limits, Throttle
-from ..writer import Commit, Writer
+from ..throttle import Alone, Throttle
+from ..writer import Commit
 from .doubts import Doubts
+from .parts import Parts
 from .settler import Settler, succeeded
 
 log = logging.getLogger("onceward")
@@ -45,21 +45,13 @@ class _Verdict(Struct, gc=False):
 class Attempts:
     """A handler gets its slot first and its prefix second, so a command that was merely queued is never in doubt."""
 
-    def __init__(
-        self,
-        ports: Ports,
-        writer: Writer,
-        limits: Limits,
-        invoker: Invoker,
-        settler: Settler,
-        doubts: Doubts,
-    ) -> None:
-        self._ports = ports
-        self._clock = ports.clock
-        self._writer = writer
-        self._ownership = writer.ownership
-        self._limits = limits
-        self._invoker = invoker
+    def __init__(self, parts: Parts, settler: Settler, doubts: Doubts) -> None:
+        self._ports = parts.ports
+        self._clock = parts.ports.clock
+        self._writer = parts.writer
+        self._ownership = parts.writer.ownership
+        self._limits = parts.limits
+        self._invoker = parts.invoker
         self._settler = settler
         self._doubts = doubts
 
@@ -149,7 +141,8 @@ class Attempts:
         has_slot = throttle.try_enter()
         assert has_slot
         try:
-            value = await self._invoker.finish(waiting, handler.timeout)
+            # A traced call keeps its own time.
+            value = await self._invoker.finish(waiting, handler.timeout if delivery.span is None else None)
         finally:
             throttle.leave()
         self.conclude_now(lane, delivery, handler, attempt, ctx, value)

@@ -1,7 +1,6 @@
 """Commands whose outcome nobody knows, until a `reconcile` hook or an operator does."""
 
 import logging
-from collections.abc import Mapping
 
 from onceward_contracts.errors import EnduringEffectError
 from onceward_contracts.invocation import Applied, NotApplied
@@ -12,12 +11,11 @@ from onceward_contracts.wire import decode_command
 
 from ...api.context import Context
 from ...runtime.backoff import backoff_seconds
-from ...runtime.slots import Slots
 from ..delivery import Delivery
 from ..handlers import Handler
-from ..invoke import Invoker, Raised
+from ..invoke import Raised
 from ..lane import Lane
-from ..ports import Clock
+from .parts import Parts
 from .settler import Settler, succeeded
 
 log = logging.getLogger("onceward")
@@ -27,15 +25,13 @@ RECONCILE_SECONDS_LONGEST = 300
 
 
 class Doubts:
-    """A `reconcile` hook calls out, so it waits for one of `slots`, and for a lease that is known to be ours."""
+    """A `reconcile` hook calls out, so it waits for a slot, and for a lease that is known to be ours."""
 
-    def __init__(
-        self, clock: Clock, handlers: Mapping[str, Handler], slots: Slots, invoker: Invoker, settler: Settler
-    ) -> None:
-        self._clock = clock
-        self._handlers = handlers
-        self._slots = slots
-        self._invoker = invoker
+    def __init__(self, parts: Parts, settler: Settler) -> None:
+        self._clock = parts.ports.clock
+        self._handlers = parts.handlers
+        self._slots = parts.limits.outside
+        self._invoker = parts.invoker
         self._settler = settler
 
     async def collect(self, lane: Lane, item: Pending) -> None:

@@ -11,17 +11,14 @@ from onceward_contracts.records import ATTEMPT, DOUBT, HOLD, RETRY, TIMER, Attem
 from onceward_contracts.rules import admit, finish, recover
 from onceward_contracts.wire import decode_command
 
-from ..delivery import DedupeEntries, Delivery
+from ..delivery import Delivery
 from ..handlers import Handler
-from ..invoke import Invoker
 from ..lane import Lane
-from ..ports import Ports
-from ..throttle import Limits
-from ..writer import Writer
 from . import damage
 from .admission import Admission
 from .attempts import Attempts
 from .doubts import Doubts
+from .parts import Parts
 from .plain import PlainRuns
 from .settler import Settler
 
@@ -39,29 +36,18 @@ class Extension(NamedTuple):
 class Executor:
     """One for each owned partition. Without `runs_handlers` it calls only hooks, and starts no new work."""
 
-    def __init__(
-        self,
-        ports: Ports,
-        writer: Writer,
-        entries: DedupeEntries,
-        handlers: Mapping[str, Handler],
-        limits: Limits,
-        invoker: Invoker,
-        runs_handlers: bool,
-    ) -> None:
-        self._ports = ports
-        self._writer = writer
-        self._ownership = writer.ownership
-        self._handlers = handlers
-        self.throttles = limits.throttles
+    def __init__(self, parts: Parts, runs_handlers: bool) -> None:
+        self._ports = parts.ports
+        self._writer = parts.writer
+        self._ownership = parts.writer.ownership
+        self._handlers = parts.handlers
+        self.throttles = parts.limits.throttles
         self.runs_handlers = runs_handlers
-        self.settler = Settler(ports, writer, entries, handlers, invoker)
-        self.doubts = Doubts(ports.clock, handlers, limits.outside, invoker, self.settler)
-        self.attempts = Attempts(ports, writer, limits, invoker, self.settler, self.doubts)
-        self._admission = Admission(writer, entries)
-        self.plain = PlainRuns(
-            ports, writer, entries, handlers, limits, invoker, self._admission, self.attempts, self.settler
-        )
+        self.settler = Settler(parts)
+        self.doubts = Doubts(parts, self.settler)
+        self.attempts = Attempts(parts, self.settler, self.doubts)
+        self._admission = Admission(parts)
+        self.plain = PlainRuns(parts, self._admission, self.attempts, self.settler)
         self.extension = Extension()
         # A direct caller gets the first word on a predecessor's attempt.
         self.may_recover: Callable[[str], bool] = lambda session_id: True

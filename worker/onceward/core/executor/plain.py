@@ -7,15 +7,14 @@ from onceward_contracts.problem import OncewardError
 from onceward_contracts.rules import admit
 
 from ...api.context import Context
-from ..delivery import DedupeEntries, Delivery
+from ..delivery import Delivery
 from ..handlers import Handler
-from ..invoke import Invoker, Waiting
+from ..invoke import Waiting
 from ..lane import Lane
-from ..ports import Ports
-from ..throttle import Limits
-from ..writer import STAGED_BYTES_MAX, Writer
+from ..writer import STAGED_BYTES_MAX
 from .admission import Admission
 from .attempts import Attempts
+from .parts import Parts
 from .settler import Settler
 
 # After this long the rest of a run goes to the lanes, so that slow handlers cannot keep leases from being renewed.
@@ -35,27 +34,16 @@ class PlainRuns:
     Going by the lane would give the same result, at several times the cost. Nothing here blocks.
     """
 
-    def __init__(
-        self,
-        ports: Ports,
-        writer: Writer,
-        entries: DedupeEntries,
-        handlers: Mapping[str, Handler],
-        limits: Limits,
-        invoker: Invoker,
-        admission: Admission,
-        attempts: Attempts,
-        settler: Settler,
-    ) -> None:
-        self._ports = ports
-        self._writer = writer
-        self._records = entries.records
-        self._throttles = limits.throttles
-        self._invoker = invoker
+    def __init__(self, parts: Parts, admission: Admission, attempts: Attempts, settler: Settler) -> None:
+        self._ports = parts.ports
+        self._writer = parts.writer
+        self._records = parts.entries.records
+        self._throttles = parts.limits.throttles
+        self._invoker = parts.invoker
         self._admission = admission
         self._attempts = attempts
         self._settler = settler
-        self._handlers = {kind: handler for kind, handler in handlers.items() if handler.may_be_plain}
+        self._handlers = {kind: handler for kind, handler in parts.handlers.items() if handler.may_be_plain}
 
     def _ready_handlers(self) -> Mapping[str, Handler]:
         ownership = self._writer.ownership
@@ -67,7 +55,7 @@ class PlainRuns:
         """Deals with each delivery or gives it to its lane. It reads no further once a handler waits."""
         ports, writer, ownership, records = self._ports, self._writer, self._writer.ownership, self._records
         partition, epoch, now, begin = ownership.partition, ownership.epoch, ports.clock.now, self._invoker.begin
-        drops, durations = ports.observer.drops, ports.observer.handler_seconds
+        is_tracing, durations = ports.observer.drops is not None, ports.observer.handler_seconds
         ready, now_ms = self._ready_handlers(), writer.now_ms()
         ends_ms, settle = now_ms + RUN_MS_MAX, self._settler.settle_bare
         for delivery, lane in run:
@@ -83,14 +71,12 @@ class PlainRuns:
             ):
                 lane.submit(delivery)
                 continue
-            if drops is not None and session.home == partition and not drops(envelope.trace):
-                delivery.is_sampled = True
-                lane.submit(delivery)
-                continue
             commit = writer.staged or writer.staging()
             if commit.size > STAGED_BYTES_MAX or (handler.reads_slowly and handler.is_slow_to_read(envelope)):
                 lane.submit(delivery)
                 continue
+            if is_tracing and session.home == partition:
+                self._settler.trace(delivery, "process")
             is_new = records[delivery.index_key] is None and not session.pending and session.home == partition
             if not is_new and self._admission.answers(lane, delivery, handler):
                 continue
@@ -102,7 +88,12 @@ class PlainRuns:
 
             session.sequence = sequence = session.sequence + 1
             ctx = Context(session, command, envelope, delivery.key, epoch, now, session.state)
-            value = begin(handler.callee.function, (ctx, argument), durations.get(command.kind) if durations else None)
+            timed = durations.get(command.kind) if durations else None
+            if delivery.span is None:
+                value = begin(handler.callee.function, (ctx, argument), timed)
+            else:
+                call = (delivery.span, "handler", handler.callee, (ctx, argument), handler.timeout, None, timed)
+                value = begin(self._invoker.traced, call, None)
             record = None if task.cancelling() else settle(lane, delivery, ctx, value, "state", sequence, now_ms)
             if record is not None:
                 now_ms = record.settled_ms

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,12 +22,11 @@ from onceward_journal.driver import Transaction
 
 from ...api.context import UNSAVABLE, Context
 from ...runtime.backoff import backoff_seconds
-from ..delivery import DedupeEntries, Delivery
-from ..handlers import Callee, Handler
-from ..invoke import Invoker, Raised, Waiting
+from ..delivery import Delivery
+from ..invoke import Callee, Raised, Waiting
 from ..lane import Lane
-from ..ports import Ports
-from ..writer import Commit, Writer
+from ..writer import Commit
+from .parts import Parts
 
 log = logging.getLogger("onceward")
 
@@ -67,20 +66,18 @@ def succeeded(attempt: Attempt, ctx: Context, value: Any, basis: Basis | None = 
 class Settler:
     """It blocks only on an `on_settled` hook, on a closure's evidence, and on a handler's own transaction."""
 
-    def __init__(
-        self, ports: Ports, writer: Writer, entries: DedupeEntries, handlers: Mapping[str, Handler], invoker: Invoker
-    ) -> None:
-        self._ports = ports
-        self._writer = writer
-        self._now = ports.clock.now
-        self._epoch = writer.ownership.epoch
-        self._entries = entries
-        self._handlers = handlers
-        self._invoker = invoker
+    def __init__(self, parts: Parts) -> None:
+        self._ports = parts.ports
+        self._writer = parts.writer
+        self._now = parts.ports.clock.now
+        self._epoch = parts.writer.ownership.epoch
+        self._entries = parts.entries
+        self._handlers = parts.handlers
+        self._invoker = parts.invoker
 
     def trace(self, delivery: Delivery, operation: str) -> None:
         observer, envelope = self._ports.observer, delivery.envelope
-        if observer.drops is None or (not delivery.is_sampled and observer.drops(envelope.trace)):
+        if observer.drops is None or observer.drops(envelope.trace):
             return
         span = delivery.span = observer.begin(operation, delivery.command, envelope, self._epoch)
         if span is not None:

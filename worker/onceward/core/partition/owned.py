@@ -19,6 +19,7 @@ from ...runtime.signals import within
 from ...runtime.slots import Slots
 from ..delivery import DedupeEntries, Delivery
 from ..executor import Executor, damage
+from ..executor.parts import Parts
 from ..handlers import Handler
 from ..invoke import Invoker
 from ..lane import Lane
@@ -68,9 +69,8 @@ class OwnedPartition:
         self.ownership = ownership = Ownership(ports, grant, valid_until)
         self.writer = writer = Writer(ports, ownership, shared.publisher, shared.committer.add, buffer_share)
         self.invoker = Invoker(shared.threads, ports.clock.monotonic, self._is_over)
-        self.executor = Executor(
-            ports, writer, entries, shared.handlers, shared.limits, self.invoker, shared.runs_handlers
-        )
+        parts = Parts(ports, shared.handlers, shared.limits, writer, entries, self.invoker)
+        self.executor = Executor(parts, shared.runs_handlers)
         self.runner = Runner(ports, writer, self.executor, self._read_tail, lambda due_ms: self.due.expect(due_ms))
         self.cache = SessionCache(
             ports, writer, entries, shared.sessions, shared.records, self.runner.schedule, cache_share

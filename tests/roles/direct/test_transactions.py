@@ -13,7 +13,7 @@ from onceward_contracts import LeaseLostError, NotSucceededError
 from onceward_journal import JournalUnavailableError
 from onceward_journal.postgres_transaction import PostgresTransaction
 from tests.rig import eventually
-from tests.seam.ledger_app import Depot, admitted, unsuccessful
+from tests.roles.direct.ledger_app import Depot, admitted, unsuccessful
 from tests.servers.pgbouncer import LocalPgbouncer
 
 

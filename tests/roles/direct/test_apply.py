@@ -24,7 +24,7 @@ from onceward_contracts import (
 from onceward_journal import JournalUnavailableError
 from tests import stored
 from tests.rig import eventually
-from tests.seam.ledger_app import SESSION, Depot, admitted, runtime_id, unsuccessful
+from tests.roles.direct.ledger_app import SESSION, Depot, admitted, runtime_id, unsuccessful
 
 
 async def test_an_accepted_command_has_one_prefix_and_one_disposition(depot):

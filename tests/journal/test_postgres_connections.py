@@ -8,7 +8,7 @@ import pytest
 from onceward import App, RefusedError
 from onceward_journal import JournalError, open_journal
 from onceward_journal.postgres_url import read_url
-from tests.connections.refusals import WRONG_PASSWORD
+from tests.cli.refusals import WRONG_PASSWORD
 from tests.servers import LocalPgbouncer, LocalPostgres
 from tests.servers.certificates import issue_certificates
 

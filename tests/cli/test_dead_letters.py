@@ -6,7 +6,7 @@ import pytest
 
 from onceward.inspect import dead_letters
 from onceward_journal import views
-from tests.ops.site import Site, is_inert, until
+from tests.cli.site import Site, is_inert, until
 
 GARBAGE = b"\xff\x1b[2J[red]not json"
 LONG_ID = "é" * 128

@@ -1,7 +1,7 @@
 import socket
 from contextlib import contextmanager
 
-GREETER = "tests.connections.greeter:app"
+GREETER = "tests.cli.greeter:app"
 WRONG_PASSWORD = "hunter2"
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from onceward import RejectedError
 from onceward_contracts import UnknownMemberError
-from tests.rejections.shop import FAULTY, command, shop
-from tests.rejections.wire import answers_to, dead_letters, encoded, headers_of
+from tests.api.shop import FAULTY, command, shop
+from tests.api.wire import answers_to, dead_letters, encoded, headers_of
 
 # Faults of the bytes, or of the command's history, which no schema can see.
 UNSEEN = [

@@ -15,8 +15,8 @@ from onceward.errors import SetupError
 from onceward.inspect.schemas import Catalog, asyncapi_document
 from onceward_contracts.problem import OncewardError
 from onceward_contracts.wire import read_command
-from tests.rejections.shop import FAULTY, NOTE, command, shop
-from tests.rejections.wire import answers_to, dead_letters, headers_of
+from tests.api.shop import FAULTY, NOTE, command, shop
+from tests.api.wire import answers_to, dead_letters, headers_of
 from tests.rig import ONCEWARD
 from tests.servers.cache import cached_folder
 
@@ -70,7 +70,7 @@ def on_channel(document, topic, part="payload"):
 
 async def test_real_records_fit_both_documents_and_faulty_commands_fit_neither(rig, asyncapi_validator):
     async def printed(*flags):
-        run = await rig.cli("schema", "tests.rejections.shop:app", *flags)
+        run = await rig.cli("schema", "tests.api.shop:app", *flags)
         assert run.returncode == 0, run.stderr
         return json.loads(run.stdout)
 

@@ -14,7 +14,7 @@ from onceward_contracts import (
 )
 from onceward_journal import JournalUnavailableError
 from tests import stored
-from tests.seam.ledger_app import SESSION, admitted, closure, runtime_id, unsuccessful
+from tests.roles.direct.ledger_app import SESSION, admitted, closure, runtime_id, unsuccessful
 
 
 async def dispositions(depot):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.seam.ledger_app import Depot
+from tests.roles.direct.ledger_app import Depot
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from onceward_contracts.wire import CommandKeys
 from onceward_journal import audit
 from onceward_journal.views import open_work
 from onceward_journal.writes import BlockRow
-from tests.ops.site import ODD_ID, is_inert
+from tests.cli.site import ODD_ID, is_inert
 
 TABLES = ("blocks", "keys", "commits", "events", "fences", "pending", "sessions", "meta")
 

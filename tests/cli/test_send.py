@@ -8,7 +8,7 @@ import pytest
 from onceward import Client
 from onceward.cli import send
 from onceward.errors import BrokerUnavailableError
-from tests.ops.site import ODD_ID, is_inert, until
+from tests.cli.site import ODD_ID, is_inert, until
 
 
 def line(session_id="s", command_id="c", payload="1"):

@@ -12,7 +12,7 @@ from onceward import OutcomeUnknownError
 from onceward.cli.stopping import SAME_REQUEST_SECONDS
 from tests.rig import eventually
 
-APP = "tests.system.signalled:app"
+APP = "tests.cli.signalled:app"
 
 
 async def at_work(rig):
@@ -78,5 +78,5 @@ async def test_what_a_handler_does_to_its_process_stays_with_its_command(rig):
             await client.call("s", "exit", command_id="2", timeout=90)
         await client.call("s", "log", command_id="3", timeout=90)
     assert await worker.stop() == 0
-    assert re.findall(r"([\w.]+) informs", worker.log) == ["tests.system.signalled", "shop"]
+    assert re.findall(r"([\w.]+) informs", worker.log) == ["tests.cli.signalled", "shop"]
     assert len(re.findall(r"[\w.]+ warns", worker.log)) == 4

@@ -1,10 +1,13 @@
 """A handler that hangs while commands keep coming."""
 
 import asyncio
+from dataclasses import replace
 from itertools import islice
 
 import pytest
 
+from onceward import Settings
+from onceward.core import engine
 from onceward.core.partition.intake import DELIVERY_BYTES
 from onceward.kafka.connection import Connection
 from onceward.kafka.follow.fetcher import RECORDS_PER_POLL
@@ -77,3 +80,18 @@ async def test_a_worker_joins_one_whose_queues_are_full_and_whose_handlers_hang(
             await scene.assert_sound(applied_min=4 * FLOOD + 4)
             # One handover, and no more.
             assert sorted(lease.epoch for lease in (await scene.leases()).values()) == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+async def test_commands_that_wait_for_slots_keep_no_state_command_out(scene, workers, monkeypatch, concurrency):
+    tuning = Settings.tuning
+    monkeypatch.setattr(Settings, "tuning", lambda self: replace(tuning(self), concurrency=concurrency))
+    # So that only the rule, and not its time limit, can let the second partition be read.
+    monkeypatch.setattr(engine, "PACING_SECONDS_MAX", 3600)
+    await scene.send([command(f"s{number}", "c", "upsert", partition=0, wait_after="go") for number in range(40)])
+    async with scene.worker_here():
+        await eventually(lambda: workers and workers[0].engine.shared.limits.outside.waiting() == 40 - concurrency)
+        for count in (1, 2, 3):
+            await scene.send([command("free", str(count), partition=1)])
+            await scene.until_committed({0: 0, 1: count})
+        scene.open_gate("go")

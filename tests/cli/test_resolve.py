@@ -5,7 +5,7 @@ import json
 import pytest
 
 from onceward_contracts.wire import CommandKeys
-from tests.ops.site import ODD_ID, until
+from tests.cli.site import ODD_ID, until
 
 
 def doubt(site, session_id, command_id="pay"):

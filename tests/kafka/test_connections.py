@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from onceward import App, OncewardError
-from tests.connections.refusals import GREETER, WRONG_PASSWORD, check_one_line
+from tests.cli.refusals import GREETER, WRONG_PASSWORD, check_one_line
 from tests.rig import Rig
 from tests.servers import LocalKafka
 from tests.servers.certificates import issue_certificates

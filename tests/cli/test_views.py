@@ -13,7 +13,7 @@ from onceward_contracts import ValidationError
 from onceward_contracts.wire import CommandKeys
 from onceward_journal import open_journal
 from onceward_journal.views import throughput
-from tests.ops.site import ODD_ID, TRACE_ID, is_inert
+from tests.cli.site import ODD_ID, TRACE_ID, is_inert
 from tests.servers import free_port
 
 QUOTED_ID = json.dumps(ODD_ID)

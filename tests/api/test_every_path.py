@@ -15,8 +15,8 @@ from onceward.testing import Harness
 from onceward_contracts import Admitted, UnencodableError, ValidationError
 from onceward_contracts.roundtrip import parts_of
 from onceward_contracts.wire import decode_command
-from tests.seam.ledger_app import runtime_id
-from tests.values.generated import TYPES
+from tests.api.generated import TYPES
+from tests.roles.direct.ledger_app import runtime_id
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 CASES = TYPES.flatmap(lambda typed: st.tuples(st.just(typed), typed.values))

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from onceward_journal import views
-from tests.ops.site import ODD_ID, TRACE_ID, Site, until
+from tests.cli.site import ODD_ID, TRACE_ID, Site, until
 
 
 @pytest.fixture(scope="session", params=["sqlite", "postgres"])

@@ -1,7 +1,7 @@
 """The notebook example, on real Kafka and PostgreSQL."""
 
 from examples import notebook
-from tests.rejections.wire import answers_to, renamed
+from tests.api.wire import answers_to, renamed
 
 NOTE = {"type": "note", "id": "n1"}
 TASK = {"type": "task", "id": "t1"}

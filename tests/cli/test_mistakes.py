@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from onceward import Client, OncewardError, Settings
-from tests.connections.refusals import GREETER, WRONG_PASSWORD, check_one_line, refusing_address
+from tests.cli.refusals import GREETER, WRONG_PASSWORD, check_one_line, refusing_address
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ async def test_a_wrong_address(rig, refusing, setting, value, said):
     [
         ("greeter.py", "Name the app as MODULE:APP"),
         ("no_such_module:app", "There is no module 'no_such_module'"),
-        ("tests.connections.greeter:application", f"Try {GREETER}."),
+        ("tests.cli.greeter:application", f"Try {GREETER}."),
     ],
 )
 async def test_a_wrong_app(rig, target, said):

@@ -11,7 +11,7 @@ from onceward.kafka.group.lag import Position
 from onceward.kafka.topics import TopicFacts
 from onceward_contracts.wire import Announcement
 from onceward_journal import start_offsets
-from tests.ops.site import until
+from tests.cli.site import until
 from tests.servers import free_port
 
 SOUND_DATABASE = {
