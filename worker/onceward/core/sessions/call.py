@@ -30,7 +30,7 @@ class Host(Protocol):
 class Call(Struct, eq=False):
     """It is its lane's `task` until that is made, and waits by callback: for a slot, and then for its prefix.
 
-    A task that waited for those would cost more than all the rest of the command. Nothing here blocks.
+    That spares each command two wakings of a task. Where more is to be waited for, it makes the task at once.
     """
 
     _host: Host

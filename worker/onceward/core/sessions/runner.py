@@ -29,7 +29,7 @@ class Runner:
     """Ready lanes share a task, which serves one after another. Behind it stands a spare.
 
     So when the work of one lane really waits, that task is in effect its own, and the spare takes the rest.
-    Work that may call out always moves its lane to a new task, since libraries keep things by `current_task()`.
+    Work that may call out always gets a new task, since libraries keep things by `current_task()`.
     """
 
     def __init__(
