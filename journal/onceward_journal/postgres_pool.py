@@ -14,6 +14,7 @@ from .postgres_url import malformed, read_url
 
 CONNECT_SECONDS = 10
 STATEMENT_SECONDS = 30
+SUCCESSOR_SECONDS = 0.1
 # Classes of SQLSTATE that pass: connection, read-only standby, rollback, resources, locks, shutdown, I/O.
 _PASSING_STATES = ("08", "25006", "25P03", "40", "53", "55", "57", "58")
 DATABASE_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
@@ -78,19 +79,30 @@ class Pool:
             raise
 
     def successor(self) -> Waiter | None:
-        """The next in line, who is now the caller's to serve. A pooler must get its server back between the two."""
-        return None if self._is_behind_pooler else self._next_waiter()
+        """The next in line, for the caller to serve. A pooler must get its server back between two transactions."""
+        if self._is_behind_pooler or (waiter := self._next_waiter()) is None:
+            return None
+        waiter.turn.get_loop().call_later(SUCCESSOR_SECONDS, self._put_back, waiter)
+        return waiter
+
+    def _put_back(self, waiter: Waiter) -> None:
+        """Whoever chose it is slow, so another may serve it first."""
+        if not waiter.turn.done():
+            self._waiters.appendleft(waiter)
+            if self._room:
+                self._room -= 1
+                self._give_up(None)
 
     def _next_waiter(self) -> Waiter | None:
         while self._waiters:
-            if not (waiter := self._waiters.popleft()).turn.cancelled():
+            if not (waiter := self._waiters.popleft()).turn.done():
                 return waiter
         return None
 
     def give_back(self, connection: Connection, successor: Waiter | None = None, is_opened: bool = False) -> None:
         if not is_opened:
             self._idle.append(connection)
-        if successor is None or successor.turn.cancelled():
+        if successor is None or successor.turn.done():
             self._give_up(connection if is_opened else None)
         else:
             successor.turn.set_result(connection if is_opened else None)

@@ -71,33 +71,35 @@ class PostgresTransaction:
     async def __aenter__(self) -> Self:
         beginning = _beginning(self._modes, self._idle_ms)
         self.connection, is_begun = await self._pool.take(beginning)
-        if not is_begun:
-            try:
+        try:
+            if not is_begun:
                 async with asyncio.timeout(STATEMENT_SECONDS):
                     await _execute(self.connection, beginning)
-            except BaseException as error:
-                self.connection.terminate()
-                self._pool.give_back(self.connection)
-                if isinstance(error, DATABASE_ERRORS):
-                    raise self._pool.translated(error, passing=True) from error
-                raise
-        self.connection.note_begun(self._modes, self._idle_ms)
+            self.connection.note_begun(self._modes, self._idle_ms)
+        except BaseException as error:
+            self.connection.terminate()
+            self._pool.give_back(self.connection)
+            if isinstance(error, DATABASE_ERRORS):
+                raise self._pool.translated(error, passing=True) from error
+            raise
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        """Leave the connection as new, or else closed."""
-        is_clean = self._is_committed
+        """Leave the connection as new, begun for the successor, or else closed."""
+        successor = self._successor
+        is_opened = self._is_committed and successor is not None and not successor.turn.done()
+        is_fit = is_opened or (self._is_committed and successor is None)
         try:
-            if not (is_clean or error_type or self.connection.is_closed()):
+            if not (is_fit or error_type or self.connection.is_closed()):
                 with suppress(*DATABASE_ERRORS):
                     async with asyncio.timeout(RESET_SECONDS):
                         await _execute(self.connection, _ROLL_BACK)
-                        is_clean = True
+                        is_fit = True
         finally:
-            if not is_clean:
+            if not is_fit:
                 # Closing is the one rollback that works in every state that a handler can leave behind.
                 self.connection.terminate()
-            self._pool.give_back(self.connection, self._successor, self._is_committed and self._successor is not None)
+            self._pool.give_back(self.connection, successor, is_opened)
 
     def was_interrupted(self, error: BaseException) -> bool:
         return self.connection.is_closed() or isinstance(error, _CONFLICTS)

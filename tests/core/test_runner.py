@@ -139,3 +139,19 @@ async def test_state_handlers_that_never_wait_still_let_the_loop_turn(sessions):
         await worker.call("s", "fan")
         await worker.advance(1)
     assert (turns.total(), max(turns.values())) == (100, 3)
+
+
+async def test_a_state_handler_never_runs_in_the_task_of_the_outside_call_before_it():
+    app, tasks = App("desk"), []
+
+    async def note(ctx):
+        tasks.append(asyncio.current_task())
+        await asyncio.sleep(1)
+
+    app.command("call")(note)
+    app.command("count", effects="state")(note)
+    async with Harness(app) as worker:
+        for kind in ("call", "count"):
+            await worker.send("s", kind)
+        await worker.advance(3)
+    assert len(set(tasks)) == 2

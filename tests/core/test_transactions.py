@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections import defaultdict
+from datetime import UTC, datetime
 from itertools import pairwise
 
 import asyncpg
@@ -11,7 +12,8 @@ import pytest
 from onceward import App, Failure
 from onceward.errors import SetupError
 from onceward.testing import Harness
-from onceward_journal import JournalError
+from onceward_journal import JournalError, postgres_pool
+from onceward_journal.driver import TRANSACTIONS_MAX
 from onceward_journal.postgres_transaction import PostgresTransaction
 
 
@@ -73,7 +75,8 @@ async def test_it_takes_four_round_trips_and_no_commit_before_them(postgres, tab
     assert (trips, await rows()) == ([4, 4, 4], ["a", "b", "c"])
 
 
-async def test_one_that_waits_for_a_connection_begins_with_the_commit_before_it(postgres, table, trips):
+async def test_one_that_waits_for_a_connection_begins_with_the_commit_before_it(postgres, table, trips, monkeypatch):
+    monkeypatch.setattr(postgres_pool, "SUCCESSOR_SECONDS", 3600)
     app, (name, rows) = App("desk"), table
     fan_out(app, 100, ["book"])
 
@@ -281,3 +284,36 @@ async def test_one_that_is_made_read_only_is_refused_for_that_reason(postgres, s
 
     async with Harness(app, journal=postgres) as worker:
         assert "read-only" in (await worker.call("s", "look", timeout=10)).error["message"]
+
+
+@pytest.mark.parametrize("meanwhile", ["its deadline passes", "a drain begins"])
+async def test_one_that_has_waited_for_a_connection_is_checked_again(postgres, meanwhile):
+    app, ran, may_settle = App("desk"), [], asyncio.Event()
+
+    @app.command("fan", effects="state")
+    async def fan(ctx):
+        for number in range(2 * TRANSACTIONS_MAX):
+            ctx.send("book", session_id=str(number), start_by=datetime.fromtimestamp(worker.now() + 5, UTC))
+
+    @app.command("book", effects="transaction")
+    async def book(ctx):
+        ran.append(ctx.session_id)
+
+    @book.on_settled
+    async def settle_slowly(ctx):
+        await may_settle.wait()
+
+    async with Harness(app, journal=postgres) as worker:
+        await worker.call("s", "fan")
+        await worker.advance(1)
+        assert len(ran) == TRANSACTIONS_MAX
+        if meanwhile == "a drain begins":
+            worker._process.stop.set()
+            await worker.advance(0.1)
+        else:
+            await worker.advance(5)
+        may_settle.set()
+        await worker.advance(1)
+        assert len(ran) == TRANSACTIONS_MAX
+        late = [answer for answer in worker.answers() if answer.error and answer.error["code"] == "START_BY_PASSED"]
+        assert len(late) == (0 if meanwhile == "a drain begins" else TRANSACTIONS_MAX)

@@ -37,3 +37,17 @@ async def test_a_waiter_that_is_cancelled_passes_its_turn_on(postgres, cancelled
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(pool.take(), 0.01)
     pool.discard_idle()
+
+
+async def test_a_successor_does_not_wait_out_a_slow_commit_while_there_is_room(postgres):
+    pool = Pool(postgres, 2)
+    (slow, _), (quick, _) = await pool.take(), await pool.take()
+    waiting = asyncio.create_task(pool.take("BEGIN"))
+    await asyncio.sleep(0)
+    successor = pool.successor()
+    pool.give_back(quick)
+    assert await waiting == (quick, False)
+    pool.give_back(slow, successor)
+    assert await pool.take() == (slow, False)
+    for connection in (slow, quick):
+        connection.terminate()

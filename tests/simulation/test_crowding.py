@@ -2,22 +2,23 @@
 
 from dataclasses import replace
 
+from onceward.core import pacing
 from onceward.core.executor import plain
 from onceward.core.partition import intake
 from onceward.core.sessions import runner
-from onceward.core.writer import committer, publisher, writer
+from onceward.core.writer import committer, writer
 from tests.simulation.plan import draw
 from tests.simulation.world import World
 
 
 def test_the_paths_for_heavy_load_keep_every_promise(monkeypatch):
-    monkeypatch.setattr(committer, "LANES_PER_TURN", 1)
+    monkeypatch.setattr(committer, "LANES_PER_WAKING", 1)
     monkeypatch.setattr(writer, "LIGHT_PREFIX_MS", 0)
-    monkeypatch.setattr(publisher, "BUSY_MESSAGES", 2)
+    monkeypatch.setattr(pacing, "BUSY_MESSAGES", 2)
     monkeypatch.setattr(runner, "STAGED_BYTES_MAX", 100)
     monkeypatch.setattr(plain, "STAGED_BYTES_MAX", 100)
     monkeypatch.setattr(intake, "RECORDS_PER_RUN", 2)
-    monkeypatch.setattr(runner, "TURN_SECONDS", 0)
+    monkeypatch.setattr(runner, "SLICE_SECONDS", 0)
     catch_up, catch_ups = writer.Writer.catch_up, []
     monkeypatch.setattr(writer.Writer, "catch_up", lambda it: catch_ups.append(None) or catch_up(it))
     found = {seed: World(replace(draw(seed), sessions=12, commands=40)).run().faults_found for seed in range(60)}

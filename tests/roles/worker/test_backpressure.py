@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from onceward import Settings
-from onceward.core import engine
+from onceward.core import pacing
 from onceward.core.partition.intake import DELIVERY_BYTES
 from onceward.kafka.connection import Connection
 from onceward.kafka.follow.fetcher import RECORDS_PER_POLL
@@ -87,7 +87,8 @@ async def test_commands_that_wait_for_slots_keep_no_state_command_out(scene, wor
     tuning = Settings.tuning
     monkeypatch.setattr(Settings, "tuning", lambda self: replace(tuning(self), concurrency=concurrency))
     # So that only the rule, and not its time limit, can let the second partition be read.
-    monkeypatch.setattr(engine, "PACING_SECONDS_MAX", 3600)
+    monkeypatch.setattr(pacing, "FETCH_DELAY_SECONDS_MAX", 3600)
+    monkeypatch.setattr(pacing, "LONG_QUEUE", 0)
     await scene.send([command(f"s{number}", "c", "upsert", partition=0, wait_after="go") for number in range(40)])
     async with scene.worker_here():
         await eventually(lambda: workers and workers[0].engine.shared.limits.outside.waiting() == 40 - concurrency)

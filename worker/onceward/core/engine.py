@@ -9,20 +9,17 @@ from onceward_journal.store import Grant
 
 from ..errors import SetupError
 from ..runtime.health import Health
-from ..runtime.signals import within
 from ..runtime.slots import Slots
 from ..runtime.tasks import Tasks
 from .executor import Extension
 from .handlers import Handler
+from .pacing import Pacing
 from .partition import OwnedPartition, Shared
-from .partition.intake import RECORDS_AHEAD, RECORDS_PER_RUN
+from .partition.intake import RECORDS_AHEAD
 from .ports import Broker, Clock, Observer, Ports, Tuning
 from .sessions import Loader
 from .throttle import Limits
 from .writer import Committer, Publisher
-
-# Retries alone can keep every slot busy, and new commands must still get their turn.
-PACING_SECONDS_MAX = 0.2
 
 
 @dataclass(slots=True)
@@ -58,14 +55,17 @@ class Engine:
         clock = clock or Clock()
         health = health or Health(clock.monotonic)
         self.ports = Ports(journal, tuning, clock, observer or Observer(), health, tasks)
+        limits = Limits(program.handlers, tuning.concurrency, clock.monotonic)
+        ahead, committer = Slots(RECORDS_AHEAD), Committer(self.ports)
+        self.pacing = Pacing(self.partitions, limits, ahead, committer)
         self.shared = shared = Shared(
             program.handlers,
             runs_handlers,
-            Limits(program.handlers, tuning.concurrency, clock.monotonic),
+            limits,
             ThreadPoolExecutor(2 * tuning.concurrency, "onceward-handler"),
-            Slots(RECORDS_AHEAD),
-            Committer(self.ports),
-            Publisher(broker, health, self._is_behind) if broker else None,
+            ahead,
+            committer,
+            Publisher(broker, health, self.pacing.linger_seconds) if broker else None,
             Loader(health, "loading", lambda wanted: journal.load(wanted)),
             Loader(health, "looking up", lambda index_keys: journal.find(index_keys)),
             lambda size: size // max(1, len(self.partitions)),
@@ -81,20 +81,6 @@ class Engine:
             owned.executor.extension = self._extend(owned)
         self.ports.observer.lease_taken(grant.partition)
         return owned
-
-    async def until_records_are_wanted(self) -> None:
-        """Wait while commands that were decoded now would only queue behind others, and leave the CPU's cache."""
-        if not self._could_run_more():
-            await within(PACING_SECONDS_MAX, self.shared.committer.moved.until(self._could_run_more))
-        await self.shared.ahead.until_free(RECORDS_PER_RUN)
-
-    def _could_run_more(self) -> bool:
-        """Slots that wait for prefixes come back soon. Those that slow handlers hold must delay no other kind."""
-        outside = self.shared.limits.outside
-        return outside.waiting() <= outside.size // 4 or self.shared.committer.waiting() <= outside.size // 2
-
-    def _is_behind(self) -> bool:
-        return sum(owned.intake.unanswered() for owned in self.partitions.values()) >= RECORDS_PER_RUN
 
     def _lose_all(self) -> None:
         for owned in self.partitions.values():

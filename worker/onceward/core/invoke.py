@@ -31,7 +31,7 @@ class Raised:
         self.error = error
 
     def take(self) -> BaseException:
-        """The error's traceback keeps the frames that keep this. Left in it, all would wait for a collection."""
+        """Remove the error, which breaks the cycle through its traceback."""
         error = self.error
         del self.error
         return error
@@ -42,7 +42,7 @@ class Waiting(NamedTuple):
 
     context: Context
     steps: Any
-    # With `None`, only for a turn of the loop.
+    # The future that it awaits, or `None` after a bare yield.
     waits_for: object
     began: float
     durations: list[float] | None

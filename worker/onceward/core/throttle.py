@@ -38,7 +38,7 @@ class Throttle:
         self._monotonic = monotonic
         # Narrowest first, so that nobody sits on a shared slot while waiting for the kind's own.
         self._slots = [*([Slots(handler.concurrency)] if handler.concurrency else []), *shared]
-        # For a kind that has no limits of its own.
+        # Its one pool of slots; `None` if it has several, or a rate.
         self.only = self._slots[0] if len(self._slots) == 1 and not handler.rate else None
         self._rate_line = asyncio.Lock()
         self._next_start = 0.0

@@ -93,14 +93,23 @@ def _call_each(function: Callable[[SourceRecord], Any], records: Sequence[Source
 
 
 async def _await_each(callee: Callee, records: Sequence[SourceRecord]) -> list[Any]:
-    task, results = asyncio.current_task(), []
-    assert task is not None
-    # A cancellation that leaks from the decoder's own tasks is its failure, and not our end.
-    invoker = Invoker(None, asyncio.get_running_loop().time, lambda: task.cancelling() > 0)
-    for record in records:
-        results.append(result := await invoker.call(callee, (record,), DECODE_SECONDS))
-        if _asks_for_retry(result):
-            break
+    """In a task apart, so that no cancellation that the decoder causes can pass for the relay's own end."""
+    results: list[Any] = []
+    is_over = False
+    invoker = Invoker(None, asyncio.get_running_loop().time, lambda: is_over)
+
+    async def call_each() -> None:
+        for record in records:
+            results.append(result := await invoker.call(callee, (record,), DECODE_SECONDS))
+            if _asks_for_retry(result):
+                break
+
+    calling = asyncio.create_task(call_each())
+    try:
+        await asyncio.wait([calling])
+    finally:
+        is_over = True
+        calling.cancel()
     return results
 
 

@@ -67,7 +67,9 @@ class Worker:
         ports = self._ports
         await self._consumer.start()
         self._leases.start()
-        await ports.health.persist("joining the group", self._broker.join, self, self.engine.until_records_are_wanted)
+        await ports.health.persist(
+            "joining the group", self._broker.join, self, self.engine.pacing.until_records_are_wanted
+        )
         if ports.tuning.dedupe_seconds is not None:
             ports.tasks.spawn(retention.run(ports, self.engine.partitions, self._broker, ports.tuning.dedupe_seconds))
         while True:

@@ -63,7 +63,7 @@ class Slots:
 
     def give(self, count: int = 1) -> None:
         self.free += count
-        # A callback may give its slot straight back, and so may thousands behind it.
+        # Callbacks may give their slots straight back, which must not recurse.
         if self._queue and not self._is_granting:
             self._is_granting = True
             try:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from onceward_contracts.endings import HandlerTimedOutError, TransactionBrokenError
 from onceward_contracts.invocation import Refuse, Retry
-from onceward_contracts.records import Attempt
+from onceward_contracts.records import ATTEMPT, Attempt
 from onceward_contracts.rules import admit, finish, recover
 from onceward_journal import JournalUnavailableError
 from onceward_journal.driver import Transaction
@@ -90,8 +90,7 @@ class Attempts:
         if (prefix := admit.prefix_for(mode, attempt, self._ownership.crashes)) is None:
             return attempt, None
         commit = self._writer.staging()
-        if delivery.parked_as is not None:
-            lane.consume(commit, delivery)
+        lane.consume(commit, delivery)
         commit.prefix(session, attempt, prefix == "item")
         return attempt, commit
 
@@ -107,8 +106,11 @@ class Attempts:
             ctx = Context.of(session, command, attempt, ownership.epoch, self._clock.now)
             ctx._lane = lane
             if handler.mode.uses_database:
-                error = await self._in_transaction(lane, delivery, handler, attempt, ctx)
-                verdict = None if error is None else self._failed(lane, delivery, handler, attempt, error)
+                undone = await self._in_transaction(lane, delivery, handler, attempt, ctx)
+                if isinstance(undone, BaseException):
+                    verdict = self._failed(lane, delivery, handler, attempt, undone)
+                else:
+                    verdict = None if undone is None else _Verdict(attempt, undone)
             else:
                 if delivery.span is None and not handler.callee.in_thread:
                     durations = self._ports.observer.handler_seconds.get(handler.kind)
@@ -213,14 +215,21 @@ class Attempts:
 
     async def _in_transaction(
         self, lane: Lane, delivery: Delivery, handler: Handler, attempt: Attempt, ctx: Context
-    ) -> BaseException | None:
-        """Settle the command, or return why its transaction was rolled back."""
+    ) -> BaseException | finish.Ending | None:
+        """Settle the command, or return why its transaction was rolled back: an error, or its deadline."""
         ports = self._ports
         # A snapshot taken before the session's last commit would conflict with it.
         await self._writer.until_written(lane.session)
         try:
             idle_seconds = handler.timeout + ports.tuning.lease_seconds
             async with ports.journal.driver.transaction(handler.isolation, idle_seconds) as transaction:
+                # The wait for a connection may have been long.
+                if not self._ownership.is_valid():
+                    await self._ownership.until_valid()
+                if not (self._ownership.is_open or ATTEMPT in lane.session.pending):
+                    raise asyncio.CancelledError
+                if attempt.number == 1 and admit.is_late(delivery.command, self._writer.now_ms()):
+                    return finish.too_late(delivery.command)
                 ctx._db = transaction.connection
                 try:
                     value = await self._invoke(lane, delivery, handler, ctx, attempt)

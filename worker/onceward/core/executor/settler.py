@@ -139,6 +139,7 @@ class Settler:
         except UNSAVABLE:
             return None
         session, key, index_key = lane.session, delivery.key, delivery.index_key
+        assert self._entries.records[index_key] is None, "a second disposition"
         now_ms = int(self._now() * 1000)
         record = finish.bare_record(
             delivery.command, delivery.envelope, key, effects, result, self._epoch, sequence, started_ms, now_ms

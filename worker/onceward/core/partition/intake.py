@@ -48,9 +48,6 @@ class Intake:
     def safe_offset(self) -> int | None:
         return next(iter(self._unanswered), self.position)
 
-    def unanswered(self) -> int:
-        return len(self._unanswered)
-
     def has_room(self) -> bool:
         return self.buffered + self._writer.outbox.size < self._share()
 
@@ -103,7 +100,7 @@ class Intake:
             rest = self._runner.take_run(deliveries, lanes)
         finally:
             make_room()
-        # Or a handler that waits for long would keep the whole run in memory.
+        # So that a slow handler does not keep the whole run in memory.
         del deliveries, lanes
         if rest is not None:
             await rest

@@ -28,9 +28,10 @@ class Host(Protocol):
 
 
 class Call(Struct, eq=False):
-    """It is its lane's `task` until that is made, and waits by callback: for a slot, and then for its prefix.
+    """Waits by callback for a slot and then for its prefix, which spares each command two wakings of a task.
 
-    That spares each command two wakings of a task. Where more is to be waited for, it makes the task at once.
+    Meanwhile it stands in as `lane.task`, so that a drain can cancel it. With anything else to wait for, it starts
+    the task at once, and `Attempts.run` does the waiting.
     """
 
     _host: Host
@@ -40,14 +41,14 @@ class Call(Struct, eq=False):
     _throttle: Throttle
     # It has the command's trace.
     _context: Context
-    # Set once it has its slot, which it then answers for until its task begins.
+    # Once this is set, `cancel` must give back the slot.
     _attempt: Attempt | None = None
     _task: "asyncio.Task[None] | None" = None
 
     def start(self) -> None:
-        lane, slots = self._lane, self._throttle.only
+        lane, slots, is_open = self._lane, self._throttle.only, self._lane.writer.ownership.is_open
         lane.task, lane.is_unstarted = self, True
-        if slots is None or self._delivery.span is not None or self._throttle.paused:
+        if slots is None or self._delivery.span is not None or self._throttle.paused or not is_open:
             self._make_task()
         else:
             slots.take_then(self._begin)
@@ -72,7 +73,7 @@ class Call(Struct, eq=False):
 
     async def _run(self) -> None:
         lane, attempts = self._lane, self._host.attempts
-        # Or the two would keep each other until a collection.
+        # This breaks the cycle between the call and its task.
         task, self._task = self._task, None
         if lane.task is self:
             lane.task, lane.is_unstarted = task, False

@@ -22,7 +22,7 @@ from .call import Call
 log = logging.getLogger("onceward")
 
 # A `state` handler seldom waits, so a task serves for only so long, and the loop can see to its sockets and leases.
-TURN_SECONDS = 0.02
+SLICE_SECONDS = 0.02
 
 
 class Runner:
@@ -77,7 +77,7 @@ class Runner:
     async def _serve_ready(self) -> None:
         task, self._spare, ready = self._spare, None, self._ready
         assert task is not None
-        until = self._monotonic() + TURN_SECONDS
+        until = self._monotonic() + SLICE_SECONDS
         while ready:
             lane = ready.popleft()
             if ready and self._spare is None:
@@ -91,7 +91,7 @@ class Runner:
     async def serve(self, lane: Lane, until: float, begun: Awaitable[None] | None = None, is_new: bool = False) -> None:
         """Work until the lane is empty, or must go on in another task. One piece of work is done whatever the time."""
         ownership, writer, executor = self._ownership, self._writer, self._executor
-        has_worked = False
+        has_worked = begun is not None
         source: Any
         try:
             if begun is not None:
@@ -109,7 +109,7 @@ class Runner:
                         continue
                 work = source[0]
                 if not is_new and type(work) is Pending and work.kind in (RETRY, DOUBT):
-                    lane.task = self.tasks.start(self.serve(lane, 0, None, True))
+                    lane.task = self.tasks.start(self.serve(lane, 0, is_new=True))
                     return
                 if is_full := writer.staged is not None and writer.staged.size > STAGED_BYTES_MAX:
                     await lane.wait_to_begin(writer.catch_up())
@@ -124,6 +124,7 @@ class Runner:
                 elif handler := await executor.admit(lane, work):
                     if handler.mode.calls_out:
                         Call(self, lane, work, handler, executor.throttles[handler.kind], copy_context()).start()
+                        # The call's task goes on with the lane.
                         return
                     await self.attempts.run(lane, work, handler)
         except asyncio.CancelledError:

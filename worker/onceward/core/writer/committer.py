@@ -10,8 +10,8 @@ from ..ownership import Life
 from ..ports import Ports
 from .writer import Commit, Writer
 
-# Below this many lanes, a second commit costs more than the overlap gains.
-LANES_PER_TURN = 24
+# A commit for fewer lanes would cost more than it gains.
+LANES_PER_WAKING = 24
 
 
 class Committer:
@@ -52,7 +52,7 @@ class Committer:
 
     async def _gather(self) -> None:
         await self._staged.until(lambda: self._ready)
-        # One turn of the loop hands on the slots just freed, and in the next their prefixes are staged.
+        # A lane that has just finished a command stages its next prefix within two passes of the loop.
         for _ in range(2):
             await asyncio.sleep(0)
 
@@ -61,11 +61,11 @@ class Committer:
 
         Slow handlers thereby start apart, and so do not all end, and wait for a commit, together.
         """
-        while _waiting_for(durable) - self.waiting() >= 2 * LANES_PER_TURN:
-            count = LANES_PER_TURN
+        while _waiting_for(durable) - self.waiting() >= 2 * LANES_PER_WAKING:
+            count = LANES_PER_WAKING
             for commit in durable:
                 count -= commit.durable.fire(count)
-            # They run their handlers in one turn of the loop, and may stage their next prefixes in another.
+            # They run their handlers in one pass of the loop, and may stage their next prefixes in another.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
 

@@ -23,7 +23,7 @@ _prefix_of = attrgetter("prefix")
 
 class _Standing(Struct, gc=False):
     key: CommitKey
-    # An empty row is not: it can wait for a commit that is made anyway.
+    # False for an empty row, whose deletion can wait for a commit that is made anyway.
     is_worth_a_commit: bool = True
     prefixes: Sequence[Prefix] = ()
     # Each says whether its prefix is still open.

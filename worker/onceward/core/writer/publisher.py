@@ -13,11 +13,6 @@ from ..ownership import Life, Ownership
 from ..ports import Broker
 
 BYTES_PER_PUBLISH = 4_000_000
-# Each partition costs a publish the same however few its messages, so under load they are let gather.
-BUSY_MESSAGES = 64
-LINGER_SECONDS = 0.01
-# Behind a backlog, a longer wait is too small a part of the whole to be felt.
-BACKLOG_LINGER_SECONDS = 0.03
 
 
 class Unsent(NamedTuple):
@@ -30,10 +25,10 @@ class Unsent(NamedTuple):
 
 
 class Publisher:
-    """One for each process. It waits for the broker, however long. `is_behind` tells of a backlog."""
+    """One for each process. It waits for the broker, however long."""
 
-    def __init__(self, broker: Broker, health: Health, is_behind: Callable[[], bool]) -> None:
-        self._is_behind = is_behind
+    def __init__(self, broker: Broker, health: Health, linger_seconds: Callable[[int], float]) -> None:
+        self._linger_seconds = linger_seconds
         self._broker = broker
         self._health = health
         self._queue: deque[Unsent] = deque()
@@ -62,8 +57,5 @@ class Publisher:
         await self._health.persist("publishing", self._broker.publish, messages)
         for unsent in group:
             unsent.done()
-        if size < BYTES_PER_PUBLISH // 2:
-            if self._is_behind():
-                await asyncio.sleep(BACKLOG_LINGER_SECONDS)
-            elif len(messages) >= BUSY_MESSAGES:
-                await asyncio.sleep(LINGER_SECONDS)
+        if size < BYTES_PER_PUBLISH // 2 and (seconds := self._linger_seconds(len(messages))):
+            await asyncio.sleep(seconds)

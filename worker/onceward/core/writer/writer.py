@@ -27,7 +27,7 @@ class Commit(Batch):
 
     def __init__(self, partition: int, epoch: int) -> None:
         super().__init__(partition, epoch)
-        # Of the deliveries that it deals with. They themselves are freed at once, while still in the CPU's cache.
+        # The offsets, dedupe entries and bytes of buffer to release once it is durable.
         self.offsets: list[int] = []
         self.index_keys: list[str] = []
         self.freed = 0
