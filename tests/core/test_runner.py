@@ -2,10 +2,13 @@
 
 import asyncio
 from collections import Counter
+from contextlib import contextmanager
+from unittest.mock import Mock
 
 import pytest
 
 from onceward import App, Applied, Failure, Retry
+from onceward.core.ports import Observer
 from onceward.testing import Harness
 from onceward.testing.clock import LoopClock
 
@@ -155,3 +158,31 @@ async def test_a_state_handler_never_runs_in_the_task_of_the_outside_call_before
             await worker.send("s", kind)
         await worker.advance(3)
     assert len(set(tasks)) == 2
+
+
+@pytest.mark.parametrize(("seconds", "code"), [(0, None), (1, None), (9, "HANDLER_TIMED_OUT")])
+async def test_a_sampled_state_handler_runs_wholly_inside_its_phase_and_keeps_its_timeout(monkeypatch, seconds, code):
+    app, story = App("desk"), []
+
+    @contextmanager
+    def phase(name):
+        story.append(name)
+        yield
+        story.append(f"end of {name}")
+
+    span = Mock(trace=(), phase=phase)
+    monkeypatch.setattr(Observer, "drops", staticmethod(lambda headers: False))
+    monkeypatch.setattr(Observer, "begin", lambda *facts: span)
+
+    @app.command("wait", effects="state", timeout=5)
+    async def wait(ctx):
+        try:
+            if seconds:
+                await asyncio.sleep(seconds)
+        finally:
+            story.append("returned")
+
+    async with Harness(app) as worker:
+        answer = await worker.call("s", "wait")
+    assert (answer.error and answer.error["code"], story) == (code, ["handler", "returned", "end of handler"])
+    assert (span.failed.call_count, span.end.call_count) == (code is not None, 1)

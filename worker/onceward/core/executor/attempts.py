@@ -62,7 +62,7 @@ class Attempts:
         if earlier or not (ownership.is_open and ownership.is_valid() and throttle.try_enter()):
             slots = await self._enter(lane, throttle, earlier)
         try:
-            if earlier is None and admit.is_late(delivery.command, self._writer.now_ms()):
+            if earlier is None and delivery.command.start_by and admit.is_late(delivery.command, self._writer.now_ms()):
                 await self.refuse_late(lane, delivery, handler)
                 return slots.leave()
             attempt, commit = self.begin(lane, delivery, handler, earlier)
